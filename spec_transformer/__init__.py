@@ -1,0 +1,1 @@
+"""Conformance checks and benchmarks for Transformer code."""

@@ -1,0 +1,90 @@
+"""What a run found."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from .profile import Profile
+
+Status = Literal["pass", "fail", "xfail", "skip", "error"]
+Verdict = Literal["pass", "fail", "error"]
+EXIT_STATUS: dict[Verdict, int] = {"pass": 0, "fail": 1, "error": 2}
+
+
+def worst(statuses: Iterable[str]) -> Verdict:
+    """A failure outranks an error, and an error a pass."""
+    seen = set(statuses)
+    return "fail" if "fail" in seen else "error" if "error" in seen else "pass"
+
+
+@dataclass
+class Picture:
+    """Which outputs (rows) depend on which inputs (columns).
+
+    One character a cell: `#` depends, `.` does not, `X` depends and must not, `o` must and does not.
+    """
+
+    axes: str
+    expected: list[str]
+    observed: list[str]
+
+
+@dataclass
+class Result:
+    """The outcome of one check on one target. `skip` means that the check does not apply."""
+
+    id: str
+    status: Status
+    part: str = ""  # the innermost faulty module's path; empty for the target itself
+    reason: str = ""  # what was seen, or why the check was not run
+    cause: str = ""  # why, where a measurement shows it
+    cases: int = 0
+    part_type: str = ""  # the part's class or function name
+    file: str = ""  # where the part is defined
+    line: int = 0
+    case: str = ""  # the smallest failing case, as --case takes it
+    picture: Picture | None = None
+    follows: str = ""  # the id of the headline failure that explains this one
+    arguments: dict[str, object] = field(default_factory=dict)  # constructor flags flipped to reach the failure
+    script: str = ""  # source of a standalone reproducer, on request
+
+
+@dataclass
+class AttentionMap:
+    """One attention part's weights on one input: heads x queries x keys."""
+
+    part: str
+    weights: list[list[list[float]]]
+
+
+@dataclass
+class TargetReport:
+    """Everything learnt about one target."""
+
+    target: str
+    kind: str = ""
+    built: str = ""  # how it was constructed, as a call
+    profile: Profile = field(default_factory=Profile)
+    results: list[Result] = field(default_factory=list)
+    error: str = ""  # why the target could not be loaded, built, called or finished
+    notes: list[str] = field(default_factory=list)  # what the reader must know beside the verdict
+    maps: list[AttentionMap] = field(default_factory=list)
+    seconds: float = 0.0
+
+    @property
+    def verdict(self) -> Verdict:
+        """A target on which no check ran has no verdict."""
+        statuses: list[str] = [result.status for result in self.results]
+        untested = self.error or not {"pass", "fail", "xfail"}.intersection(statuses)
+        return worst([*statuses, "error"] if untested else statuses)
+
+
+@dataclass
+class Report:
+    """The reports of all targets of one run."""
+
+    targets: list[TargetReport]
+
+    @property
+    def verdict(self) -> Verdict:
+        return worst(target.verdict for target in self.targets) if self.targets else "error"
