@@ -1,1 +1,21 @@
-"""Conformance checks and benchmarks for Transformer code."""
+"""Conformance checks and benchmarks for Transformer code.
+
+Importing this package imports nothing else: the names below are loaded on first use, and torch later still.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .api import assert_conforms, check
+    from .pytest_checks import parametrize_with_checks
+
+__version__ = "0.1.0"
+__all__ = ["assert_conforms", "check", "parametrize_with_checks"]
+_HOMES = {"assert_conforms": ".api", "check": ".api", "parametrize_with_checks": ".pytest_checks"}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name], __name__), name)

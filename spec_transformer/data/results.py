@@ -47,6 +47,8 @@ class Result:
     follows: str = ""  # the id of the headline failure that explains this one
     arguments: dict[str, object] = field(default_factory=dict)  # constructor flags flipped to reach the failure
     script: str = ""  # source of a standalone reproducer, on request
+    replay: str = ""  # the command that shows the failure again
+    waiver: str = ""  # why the user accepts the failure; an xfail without one is known from the baseline
 
 
 @dataclass
@@ -84,6 +86,8 @@ class Report:
     """The reports of all targets of one run."""
 
     targets: list[TargetReport]
+    notes: list[str] = field(default_factory=list)  # about the run as a whole, such as a waiver that nothing needs
+    seconds: float = 0.0
 
     @property
     def verdict(self) -> Verdict:

@@ -16,7 +16,9 @@ def write_atomically(path: Path, text: str) -> None:
         else:
             _replace(path.resolve(), text.encode())
     except OSError as error:
-        raise NoVerdict(f"Cannot write {path}: {error.strerror}. Name a file in a folder that you may write to.") from error
+        raise NoVerdict(
+            f"Cannot write {path}: {error.strerror}. Name a file in a folder that you may write to."
+        ) from error
 
 
 def write_json(path: Path, data: object) -> None:

@@ -75,7 +75,7 @@ class Worker:
 
         self.alive = True
         self._stats = psutil.Process(self._process.pid)
-        self._memory = memory or 0.8 * psutil.virtual_memory().available
+        self.memory = memory or 0.8 * psutil.virtual_memory().available
         self._replies: SimpleQueue[tuple[str, Any]] = SimpleQueue()
         self._printed, self._tail = 0, b""
         self._drain = threading.Thread(target=self._keep_tail, daemon=True)
@@ -89,7 +89,11 @@ class Worker:
         self.close()
 
     def call(
-        self, function: str, *arguments: Any, timeout: float | None = None, on_event: Callable[[Any], None] | None = None
+        self,
+        function: str,
+        *arguments: Any,
+        timeout: float | None = None,
+        on_event: Callable[[Any], None] | None = None,
     ) -> Any:
         """The function's value. Its NoVerdict is raised here; any other end raises WorkerLost.
 
@@ -144,8 +148,8 @@ class Worker:
         if self._printed > MAX_OUTPUT:
             raise WorkerLost(f"printed more than {MAX_OUTPUT / 1e6:g} MB", self._stop(), "Remove or silence the print.")
         with suppress(psutil.Error):
-            if self._stats.memory_info().rss > self._memory:
-                raise WorkerLost(f"used more than {self._memory / 1e9:.3g} GB of memory", self._stop())
+            if self._stats.memory_info().rss > self.memory:
+                raise WorkerLost(f"used more than {self.memory / 1e9:.3g} GB of memory", self._stop())
 
     def _stop(self) -> str:
         """End the worker, and return the last of its output, which ends with its stack."""

@@ -1,0 +1,18 @@
+"""The two things that a worker is asked to do. Importing this module imports torch."""
+
+from ..data.request import Options, Target
+from ..data.results import TargetReport
+from ..discover.load import import_source, split
+from ..discover.survey import transformer_names
+from .serve import emit
+from .target import check_target
+
+
+def members(file: str) -> list[str]:
+    """The targets that a bare file or module stands for."""
+    source, _ = split(file)
+    return [f"{source}:{name}" for name in transformer_names(import_source(source))]
+
+
+def check(target: Target, options: Options) -> list[TargetReport]:
+    return list(check_target(target, options, emit))
