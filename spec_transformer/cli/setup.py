@@ -23,7 +23,7 @@ def set_up(paths: list[str], timeout: float) -> int:
     found = _find(candidate_files(paths), timeout)
     if not found:
         raise NoVerdict(
-            f"Found no Transformer code in {', '.join(paths)}. Name its file, as in `spec-transformer init src/net.py`, "
+            f"Found no Transformer code in {', '.join(paths)}. Name its file, as in `spec-transformer init net.py`, "
             "or check it directly with `spec-transformer check file.py:Name`."
         )
     new = [name for name in found if not any(covers(entry, name) for entry in listed)]

@@ -91,21 +91,21 @@ def _import_file(path: Path, root: Path) -> ModuleType:
     top, *rest = (path.parent if path.stem == "__init__" else path.with_suffix("")).relative_to(root).parts
     location = path if path.parent == root else root / top
     if "." in top or not _resolves_to(top, location):
-        top = "_target_" + re.sub(r"\W", "_", str(location))
-        if top not in sys.modules:
-            _import_as(top, location)
+        top = _import_as("_target_" + re.sub(r"\W", "_", str(location)), location)
+    if rest and "." in rest[-1]:
+        package = importlib.import_module(".".join([top, *rest[:-1]]))
+        return sys.modules[_import_as(f"{package.__name__}.{rest[-1].replace('.', '_')}", path)]
     return importlib.import_module(".".join([top, *rest]))
 
 
 def _resolves_to(name: str, location: Path) -> bool:
-    if name in sys.modules:
-        spec = getattr(sys.modules[name], "__spec__", None)
-    else:
-        spec = importlib.util.find_spec(name)
+    spec = getattr(sys.modules[name], "__spec__", None) if name in sys.modules else importlib.util.find_spec(name)
     return spec is not None and str(location) in [spec.origin, *(spec.submodule_search_locations or [])]
 
 
-def _import_as(name: str, location: Path) -> None:
+def _import_as(name: str, location: Path) -> str:
+    if name in sys.modules:
+        return name
     file = location / "__init__.py" if location.is_dir() else location
     loader = _Uncached(name, str(file)) if file.is_file() else None
     spec = machinery.ModuleSpec(name, loader, origin=str(file))
@@ -118,10 +118,11 @@ def _import_as(name: str, location: Path) -> None:
     except BaseException:
         del sys.modules[name]
         raise
+    return name
 
 
 class _Uncached(machinery.SourceFileLoader):
-    """Neither reads nor writes __pycache__: nothing is left behind, and a file edited twice in a second is not stale."""
+    """Neither reads nor writes __pycache__: nothing is left behind, and no quick edit is missed."""
 
     def path_stats(self, path: str) -> dict:
         raise OSError

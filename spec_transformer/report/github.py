@@ -1,6 +1,5 @@
 """What GitHub Actions shows: annotations on the faulty lines, and a job summary."""
 
-import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -45,10 +44,10 @@ def _details(result: Result, followers: list[Result]) -> str:
 
 def _location(result: Result, workspace: Path) -> dict[str, object]:
     """GitHub wants a path from the repository's root, whatever folder the step runs in."""
-    file = Path(result.file).resolve()
-    if not (file.is_file() and file.is_relative_to(workspace.resolve())):
+    file, root = Path(result.file), workspace.resolve()
+    if not (file.is_file() and file.resolve().is_relative_to(root)):
         return {}
-    return {"file": os.path.relpath(file, workspace.resolve()).replace(os.sep, "/"), "line": result.line}
+    return {"file": file.resolve().relative_to(root).as_posix(), "line": result.line}
 
 
 def _command(level: str, message: str, **properties: object) -> str:

@@ -36,6 +36,8 @@ def read_report(path: Path) -> Report:
     try:
         if data["format"] != FORMAT:
             raise NoVerdict(f"The baseline {path} has format {data['format']!r}; this release reads {FORMAT}. {REMAKE}")
+        if not data["targets"]:
+            raise TypeError("it holds no target")
         return Report([_target(target) for target in _expect(data["targets"], list)], data.get("notes", []))
     except (AttributeError, KeyError, TypeError) as error:
         flaw = f"{error} is missing" if isinstance(error, KeyError) else error

@@ -14,7 +14,7 @@ def explain(word: str | None, screen: Terminal) -> Iterator[str]:
     """Everything that bears this name: `causal` is an area and a profile entry."""
     if word is None:
         yield from _columns({id: invariant.holds for id, invariant in CATALOGUE.items()}, screen)
-        yield "\n`spec-transformer explain ID` says how a check is tested; `explain profile` lists what --declare takes."
+        yield "\n`spec-transformer explain ID` says how a check is tested; `explain profile` lists the declarations."
     elif word == "profile":
         yield from _columns({key: _entry(key) for key in KEYS}, screen)
         yield "\nState any of them with --declare KEY=VALUE."

@@ -42,9 +42,11 @@ def missing(before: TargetReport, options: Options) -> Iterator[TargetReport]:
 
 
 def apply_waivers(report: TargetReport, waivers: dict[str, str]) -> None:
-    """Accept the waived checks' failures and errors. No waiver covers a target that did not finish."""
+    """Accept the waived checks' failures and errors. No waiver covers a target on which nothing was tested."""
+    if report.error or all(result.status in ("error", "skip") for result in report.results):
+        return
     for result in report.results:
-        if result.id in waivers and result.status in ("fail", "xfail", "error") and not report.error:
+        if result.id in waivers and result.status in ("fail", "xfail", "error"):
             result.status, result.waiver = "xfail", waivers[result.id]
 
 

@@ -1,4 +1,4 @@
-"""One run's plan: what the caller, the config and the baseline state of each target, and what follows for its report."""
+"""One run's plan: what caller, config and baseline state of each target, and what follows for its report."""
 
 import os
 import re

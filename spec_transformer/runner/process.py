@@ -34,7 +34,7 @@ STACK = re.compile(r"Fatal Python error|Stack \(most recent call first\)")
 
 
 class WorkerLost(NoVerdict):
-    """The call did not finish, and the worker is gone. `what` is a predicate such as "crashed with SIGSEGV"."""
+    """The call did not finish, and the worker is gone. `what` is a predicate such as "called exit(3)"."""
 
     def __init__(self, what: str, output: str = "", advice: str = "") -> None:
         printed, *stack = STACK.split(output, maxsplit=1)
@@ -73,7 +73,7 @@ class Worker:
         )
         import psutil  # only now, while the worker is already importing
 
-        self.alive = True
+        self.alive, self._used = True, False
         self._stats = psutil.Process(self._process.pid)
         self.memory = memory or 0.8 * psutil.virtual_memory().available
         self._replies: SimpleQueue[tuple[str, Any]] = SimpleQueue()
@@ -99,7 +99,9 @@ class Worker:
 
         The time-out does not count the worker's start-up.
         """
-        self._printed, self._tail = 0, b""
+        if self._used:
+            self._printed, self._tail = 0, b""
+        self._used = True
         requests = cast(IO[bytes], self._process.stdin)
         with suppress(OSError, ValueError):  # the watch below reports a dead worker, with its cause
             requests.write(pickle.dumps((function, arguments)))
