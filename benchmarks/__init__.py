@@ -1,0 +1,1 @@
+"""The asv suite, and the benchmarks of the harness itself."""

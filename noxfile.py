@@ -1,0 +1,65 @@
+"""`nox` runs the tests, the linter and the type checker. The other sessions each regenerate what is in reports/."""
+
+import os
+
+import nox
+
+nox.options.sessions = ["tests", "lint", "types"]
+TORCH = "torch==2.13.0"
+
+
+def install(session: nox.Session, *requirements: str) -> None:
+    """torch goes first, so that the project's lower bound does not choose the version."""
+    session.install(TORCH)
+    session.install(*requirements)
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """Run the tests and the conformance suite."""
+    install(session, ".[test]")
+    hub = {name: value for name, value in os.environ.items() if name.startswith("HF_HUB_")}
+    session.run("pytest", "-n", "auto", *session.posargs, env=hub)
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Check the style of all code."""
+    session.install("ruff")
+    session.run("ruff", "check", ".")
+    session.run("ruff", "format", "--check", ".")
+
+
+@nox.session
+def types(session: nox.Session) -> None:
+    """Check the types of the package."""
+    install(session, ".[test]", "mypy")
+    session.run("mypy")
+
+
+@nox.session
+def asv(session: nox.Session) -> None:
+    """Run the asv suite on HEAD, store the results and publish the pages. Fail if nothing was measured."""
+    install(session, "--editable", ".[asv]")
+    session.run("spec-transformer", "bench", "--asv", *session.posargs)
+
+
+@nox.session
+def bench(session: nox.Session) -> None:
+    """Measure the standard comparison on the CPU, for reports/bench-cpu.*."""
+    install(session, "--editable", ".")
+    formats = {"json": "json", "html": "html", "markdown": "md", "svg": "svg"}
+    reports = [word for kind, suffix in formats.items() for word in (f"--{kind}", f"reports/bench-cpu.{suffix}")]
+    session.run("spec-transformer", "bench", "--device", "cpu", "--budget", "8", *reports)
+
+
+@nox.session
+def bench_accuracy(session: nox.Session) -> None:
+    """Measure the harness itself: its classes, its gate and its speed. This takes about half an hour."""
+    install(session, "--editable", ".[asv]")
+    busy = ["--equal", "100", "--slower", "40", "--per-launch", "20", "--neighbours", "2"]
+    session.run("python", "-m", "benchmarks.growth")
+    session.run("python", "-m", "benchmarks.gate", "--equal", "200", "--slower", "60")
+    session.run("python", "-m", "benchmarks.gate", *busy, "--out", "reports/bench-gate-busy.json")
+    session.run("python", "-m", "benchmarks.speed", "sweep")
+    session.run("python", "-m", "benchmarks.speed", "asv")

@@ -1,0 +1,50 @@
+"""What the harness measures: some work whose size depends on a length."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from ..data.bench import Conformance, Mode
+
+
+@dataclass(frozen=True)
+class Step:
+    """One call, ready to be repeated. Its inputs already exist, so that only the call is measured."""
+
+    run: Callable[[], object]
+    reads: Sequence[Tensor] = ()  # inputs and weights
+    rewind: Callable[[], None] = lambda: None  # runs before every call, outside the measurement
+    flops: int | None = None  # for kernels whose products the profiler cannot see
+
+
+@dataclass(frozen=True)
+class Workload:
+    """A way to make the step of each mode at any length."""
+
+    built: str
+    steps: dict[Mode, Callable[[int], Step]]
+    max_length: int | None = None
+    conformance: Conformance = "unchecked"
+    findings: list[str] = field(default_factory=list)
+
+
+def inference(call: Callable[[], object], reads: Iterable[Tensor], flops: int | None = None) -> Step:
+    """The step that runs `call` without recording gradients."""
+    return Step(torch.no_grad()(call), list(reads), flops=flops)
+
+
+def training(call: Callable[[], Tensor], reads: Iterable[Tensor], flops: int | None = None) -> Step:
+    """The step that runs `call` and finds the gradient of every floating-point tensor that it reads."""
+    tensors = list(reads)
+    leaves = [tensor.requires_grad_() for tensor in tensors if tensor.is_floating_point()]
+    direction: list[Tensor] = []  # drawn in the warm-up call, which shows the output's shape
+
+    def run() -> object:
+        output = call()
+        if not direction:
+            direction.append(torch.randn_like(output))
+        return torch.autograd.grad((output * direction[0]).sum(), leaves, allow_unused=True)
+
+    return Step(run, tensors, flops=flops)
