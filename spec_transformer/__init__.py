@@ -8,11 +8,17 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from .api import assert_conforms, check
+    from .data.errors import NoVerdict
     from .pytest_checks import parametrize_with_checks
 
 __version__ = "0.1.0"
-__all__ = ["assert_conforms", "check", "parametrize_with_checks"]
-_HOMES = {"assert_conforms": ".api", "check": ".api", "parametrize_with_checks": ".pytest_checks"}
+__all__ = ["NoVerdict", "assert_conforms", "check", "parametrize_with_checks"]
+_HOMES = {
+    "NoVerdict": ".data.errors",
+    "assert_conforms": ".api",
+    "check": ".api",
+    "parametrize_with_checks": ".pytest_checks",
+}
 
 
 def __getattr__(name: str) -> object:

@@ -6,10 +6,12 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import combinations
 from pathlib import Path
 
 from ..data.config import FILE, TABLE, Config, parse_options, parse_settings, parse_target, read_config
 from ..data.errors import NoVerdict
+from ..data.request import Target
 from ..data.results import EXIT_STATUS, Report
 from ..report import github
 from ..report.check_page import to_html
@@ -26,6 +28,7 @@ from .console import progress, say, terminal
 
 def check(arguments: argparse.Namespace, first: Worker) -> int:
     start = time.monotonic()
+    _refuse_clashes(arguments)
     config = read_config()
     settings = config.settings | parse_settings(vars(arguments))
     timeout = settings.get("timeout", PATIENT_SECONDS if settings.get("effort") == "deep" else None)
@@ -44,6 +47,16 @@ def check(arguments: argparse.Namespace, first: Worker) -> int:
     return EXIT_STATUS[report.verdict]
 
 
+def _refuse_clashes(arguments: argparse.Namespace) -> None:
+    """No report may overwrite another, and only JSON the baseline."""
+    files = {
+        name: path.resolve() for name in ("baseline", "json", "junit", "html") if (path := getattr(arguments, name))
+    }
+    for one, other in combinations(files, 2):
+        if files[one] == files[other] and other != "json":
+            raise NoVerdict(f"--{one} and --{other} both name {getattr(arguments, one)}. Give each a file of its own.")
+
+
 def _plan(arguments: argparse.Namespace, config: Config, settings: dict) -> Plan:
     names = arguments.targets or [target.name for target in config.targets]
     if not names:
@@ -60,12 +73,19 @@ def _plan(arguments: argparse.Namespace, config: Config, settings: dict) -> Plan
         maps=bool(arguments.html),
         scripts=bool(arguments.save_scripts),
     )
-    declare = dict(arguments.declare) | ({"causal": True} if arguments.causal else {})
-    stated = parse_target("", {"declare": declare, "arguments": {k: parse_value(v) for k, v in arguments.arg}})
     baseline = arguments.baseline and Baseline(arguments.baseline, read_report(arguments.baseline).targets)
     if baseline and arguments.targets and options.only:  # a replay, which is about these targets alone
         baseline = baseline.narrowed(names)
-    return Plan(names, options, stated, config, baseline)
+    return Plan(names, options, stated_target(arguments), config, baseline)
+
+
+def stated_target(arguments: argparse.Namespace) -> Target:
+    """What --causal, --declare and --arg state of every target."""
+    values = {name: parse_value(text) for name, text in arguments.arg}
+    stated = parse_target("", {"declare": dict(arguments.declare), "arguments": values})
+    if arguments.causal and not stated.declared.setdefault("causal", True):
+        raise NoVerdict("--causal and --declare causal=no contradict each other. Keep one.")
+    return stated
 
 
 def _write_files(report: Report, arguments: argparse.Namespace) -> None:

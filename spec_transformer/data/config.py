@@ -110,7 +110,7 @@ def _table(name: str, value: Any, keys: tuple[str, ...] | None = None) -> Mappin
 
 def _dotted(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """TOML reads an unquoted `mask.window = ...` as nested tables. Join their keys again."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in table.items():
         flat |= _dotted(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
     return flat

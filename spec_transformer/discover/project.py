@@ -21,7 +21,7 @@ SUBJECT = re.compile(
 
 def candidate_files(paths: list[str]) -> list[str]:
     """Each file that is named, and the likely ones in each folder, as paths from here."""
-    files = []
+    files: list[Path] = []
     for path in map(Path, paths):
         if not path.exists():
             raise NoVerdict(f"There is no file or folder {path}.")

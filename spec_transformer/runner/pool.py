@@ -72,8 +72,7 @@ class Pool:
 
         def step(text: str) -> None:
             steps.append(text)
-            if self._progress:
-                self._progress(f"{name}   {text}")
+            self._progress(f"{name}   {text}")
 
         with self._lock:
             worker = self._idle.pop() if self._idle else self._start()
