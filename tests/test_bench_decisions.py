@@ -22,10 +22,8 @@ class Fake:
         self.time, self.memory, self.flops, self.limits = time, memory, flops, limits
 
     def outline(self):
-        free = self.limits.get("free", 1 << 40)
-        return Outline(
-            "", ("forward",), self.limits.get("max_length"), self.limits.get("cuda", False), free, "pass", []
-        )
+        limits = {"lengths": range(1, 1 << 20), "cuda": False, "free": 1 << 40} | self.limits
+        return Outline("", ("forward",), limits["lengths"], limits["cuda"], limits["free"], "pass", [])
 
     def point(self, mode, length):
         return Point(length, self.seconds(mode, length), self.memory(length), self.flops(length))
@@ -92,8 +90,9 @@ def test_one_kind_of_term_has_no_crossover(flops):
     ("limits", "limit", "longest"),
     [
         ({"fails_at": 1024}, "out of memory", 512),
-        ({"max_length": 600}, "maximum length", 512),
-        ({"max_length": 64}, "maximum length", 64),
+        ({"lengths": range(1, 601)}, "maximum length", 512),
+        ({"lengths": range(1, 65)}, "maximum length", 64),
+        ({"lengths": range(100, 1201, 100)}, "maximum length", 1100),
         ({"free": 8 << 20}, "memory budget", 512),
         ({}, "time budget", 4096),
         ({"cuda": True, "free": 1, "fails_at": 8192}, "out of memory", 4096),

@@ -38,7 +38,7 @@ class Meter:
 
     def outline(self) -> Outline:
         work, cuda, free = self.workload, self.setting.cuda, free_bytes(self.setting)
-        return Outline(work.built, tuple(work.steps), work.max_length, cuda, free, work.conformance, work.findings)
+        return Outline(work.built, tuple(work.steps), work.lengths, cuda, free, work.conformance, work.findings)
 
     def point(self, mode: Mode, length: int) -> Point:
         counted = self._guarded(lambda: trace(self._warmed(mode, length).step, self.setting.device), length)
@@ -68,6 +68,8 @@ class Meter:
         limit: Limit
         try:
             return measure()
+        except Ended:
+            raise
         except Exception as error:
             if _is_out_of_memory(error):
                 limit, reason = "out of memory", f"out of memory at length {length}"

@@ -29,7 +29,7 @@ class Outline:
 
     built: str
     modes: tuple[Mode, ...]
-    max_length: int | None
+    lengths: range  # those that the workload is known to accept
     cuda: bool
     free_bytes: int
     conformance: Conformance

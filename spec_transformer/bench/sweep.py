@@ -42,16 +42,17 @@ def sweep(gauge: Gauge, mode: Mode, plan: BenchPlan) -> Curve:
 
 
 def default_lengths(outline: Outline) -> list[int]:
-    """Doubling lengths. A short maximum length gets lengths of its own, so that there are enough to fit."""
+    """Doubling lengths, rounded up to accepted ones. A short maximum is halved instead, to give enough to fit."""
     lengths: Sequence[int] = CUDA_LENGTHS if outline.cuda else CPU_LENGTHS
-    if outline.max_length and outline.max_length < lengths[FITTED]:
-        lengths = [outline.max_length * 2 // 2**halvings for halvings in range(FITTED + 2)]
-    return sorted(set(lengths) - {0})
+    accepted = outline.lengths
+    if accepted[-1] < lengths[FITTED]:
+        lengths = [accepted[-1] // 2**halvings for halvings in range(FITTED + 1)] + [accepted[-1] + 1]
+    return sorted({max(accepted.start, length + (accepted.start - length) % accepted.step) for length in lengths})
 
 
 def _require_room(length: int, points: Sequence[Point], outline: Outline, chosen: bool) -> None:
-    if outline.max_length and length > outline.max_length:
-        raise Ended("maximum length", f"the maximum length is {outline.max_length}")
+    if length > outline.lengths[-1]:
+        raise Ended("maximum length", f"the maximum length is {outline.lengths[-1]}")
     if outline.cuda or not points:  # a card refuses an allocation, where a host swaps or kills the process
         return
     exponent = growths(points)["memory"].high

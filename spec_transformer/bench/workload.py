@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from ..data.bench import Conformance, Mode
+from ..data.bench import LONGEST, Conformance, Mode
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Workload:
 
     built: str
     steps: dict[Mode, Callable[[int], Step]]
-    max_length: int | None = None
+    lengths: range = range(1, LONGEST + 1)
     conformance: Conformance = "unchecked"
     findings: list[str] = field(default_factory=list)
 

@@ -3,13 +3,12 @@
 import argparse
 from pathlib import Path
 
-from ..data.bench import MODES
+from ..data.bench import LONGEST, MODES
 from ..data.request import DTYPES
 from .options import Subparsers, assignment, output_file, positive
 
 DESCRIPTION = """Measure time, peak memory and FLOPs against length, after a quick conformance run. A TARGET is anything
 that `check` takes. With none, the standard comparison of attention, recurrence and convolution is measured."""
-LONGEST = 2**24
 
 
 def register(subparsers: Subparsers) -> None:

@@ -12,6 +12,7 @@ MODES: dict[Mode, str] = {
     "prefill": "prefill",
     "decode": "one cached decoding step",
 }
+LONGEST = 2**24
 Class = Literal["constant", "linear", "quadratic", "worse", "unclear"]
 Outcome = Literal["ok", "regression", "unclear"]
 Conformance = Literal["pass", "fail", "error", "unchecked"]  # the last is for what is no Transformer code

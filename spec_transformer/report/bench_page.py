@@ -24,7 +24,7 @@ def to_html(report: BenchReport) -> str:
         body += [tag("h2", MODES[mode].capitalize()), tag("div", *bench_plot.plots(report, mode), class_="plots")]
         body.append(tag("div", table(*text.summary_table(report, mode)), class_="numbers"))
     body += [tag("h2", "Every point"), *(_points(target, report) for target in report.targets if target.curves)]
-    body += [tag("h2", "Setting"), table(["", ""], text.setting(report).items())]
+    body += [tag("h2", "Setting"), table(text.setting(report), [text.setting(report).values()])]
     body += [tag("pre", report.command)] if report.command else []
     body += [tag("p", note) for note in report.notes]
     body += [

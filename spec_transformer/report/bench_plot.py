@@ -132,7 +132,7 @@ def _grid(x: Axis, y: Axis, lengths: Sequence[int], levels: dict[float, str]) ->
         if x(length) >= free_from:
             free_from = x(length) + 34
             yield tag("line", x1=x(length), x2=x(length), y1=TOP, y2=BOTTOM, class_="grid")
-            name = length if length % 1024 else f"{length // 1024}k"
+            name = str(length) if length % 1024 else f"{length // 1024}k"
             yield tag("text", name, x=x(length), y=BOTTOM + 16, text_anchor="middle")
     yield tag("text", "length n", x=(LEFT + RIGHT) // 2, y=BOTTOM + 32, text_anchor="middle")
 

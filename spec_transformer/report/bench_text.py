@@ -106,8 +106,8 @@ def summary_table(report: BenchReport, mode: Mode) -> tuple[list[str], list[list
             f"Time at {shared}": seconds(point.seconds) if point else NONE,
             f"Peak at {shared}": size(point.peak_bytes) if point else NONE,
             "Longest": str(curve.points[-1].length),
-            "FLOP/s": flop_rate,
-            "Bytes/s": byte_rate,
+            "FLOP/s (of ceiling)": flop_rate,
+            "Bytes/s (of ceiling)": byte_rate,
             "Attention overtakes at": crossover(curve) or NONE,
         }
         for title, cell in row.items():
