@@ -57,9 +57,9 @@ FORMULAS: dict[str, Callable[[Arguments], int]] = {
 
 
 def count_flops(events: Iterable[Any]) -> int:
-    """The sum over profiler events in order of their start. Operators inside a counted one are not counted again."""
+    """The sum over the profiler's events. Operators inside a counted one are not counted again."""
     total = counted_until = 0
-    for event in events:
+    for event in sorted(events, key=lambda event: (event.start_ns(), -event.duration_ns())):
         operator = event.name().removeprefix("aten::")
         if operator in FORMULAS and event.start_ns() >= counted_until:
             names = [argument.name for argument in getattr(torch.ops.aten, operator).default._schema.arguments]

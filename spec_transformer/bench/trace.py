@@ -1,6 +1,7 @@
 """Peak memory, memory traffic and FLOPs of one call, which are counted and so free of noise."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
@@ -23,26 +24,40 @@ class Trace:
 
 def trace(step: Step, device: torch.device) -> Trace:
     """Run a warmed-up step under the profiler, which unlike a dispatch mode sees inside fused operators."""
-    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or it logs every start and stop
     step.rewind()
     if device.type == "cuda":
         held, total = torch.cuda.memory_allocated(device), torch.cuda.memory_stats(device)[ALLOCATED]
         torch.cuda.reset_peak_memory_stats(device)
-        events = _events(step)
+        record = _profiled(step)
         torch.cuda.synchronize(device)
         peak = torch.cuda.max_memory_allocated(device) - held
         allocated = torch.cuda.memory_stats(device)[ALLOCATED] - total
     else:
-        events = _events(step)
-        changes = [event.nbytes() for event in events if event.name() == "[memory]"]
+        record = _profiled(step)
+        changes = list(_memory_changes(record))
         peak = max(accumulate(changes, initial=0))
         allocated = sum(change for change in changes if change > 0)
     read = sum(tensor.nbytes for tensor in step.reads)
-    return Trace(peak, read + allocated, step.flops or count_flops(events) or None)
+    return Trace(peak, read + allocated, step.flops or count_flops(record.events()) or None)
 
 
-def _events(step: Step) -> list[Any]:
+def _profiled(step: Step) -> Any:
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or it logs every start and stop
     with profile(profile_memory=True, record_shapes=True) as profiler:
         step.run()
-    assert profiler.kineto_results is not None
-    return sorted(profiler.kineto_results.events(), key=lambda event: (event.start_ns(), -event.duration_ns()))
+    return profiler.kineto_results
+
+
+def _memory_changes(record: Any) -> Iterator[int]:
+    """The call's own allocations and their releases. For an older block the profiler may report a stale size."""
+    live: set[int] = set()
+    for event in sorted(_allocations(record.experimental_event_tree()), key=lambda event: event.start_time_ns):
+        block = event.extra_fields
+        if block.alloc_size > 0 or block.ptr in live:
+            live ^= {block.ptr}
+            yield block.alloc_size
+
+
+def _allocations(events: list[Any]) -> Iterator[Any]:
+    for event in events:
+        yield from [event] if event.name == "[memory]" else _allocations(event.children)
