@@ -32,7 +32,10 @@ def candidate_files(paths: list[str]) -> list[str]:
 def _sources(folder: Path) -> Iterator[Path]:
     """Python files, less tests, hidden folders and environments."""
     for parent, folders, names in os.walk(folder):
-        folders[:] = [] if {"pyvenv.cfg", "conda-meta"} & {*names, *folders} else sorted(filter(_wanted, folders))
+        if {"pyvenv.cfg", "conda-meta"} & {*names, *folders}:
+            folders.clear()
+            continue
+        folders[:] = sorted(filter(_wanted, folders))
         yield from (Path(parent, name) for name in sorted(names) if name.endswith(".py") and _wanted(name))
 
 

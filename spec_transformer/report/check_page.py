@@ -12,7 +12,7 @@ STYLE = """
 article { margin: 1rem 0; padding: .1rem 1rem .5rem; border: 1px solid var(--line); border-radius: 6px; }
 .note { padding: .4rem .75rem; border-left: 3px solid var(--error); background: var(--panel); }
 .figures { display: flex; flex-wrap: wrap; gap: .5rem 1rem; margin: .5rem 0; }
-.figures svg { display: block; width: 8.5rem; max-height: 12rem; }
+.figures svg { display: block; width: min(8.5rem, 33vw); max-height: 12rem; }
 .map { background: var(--panel); outline: 1px solid var(--line); fill: var(--accent); shape-rendering: crispEdges; }
 .key { display: inline-block; margin-right: 1rem; }
 .key svg { width: .8em; margin-right: .3em; }
