@@ -30,7 +30,7 @@ def sweep(gauge: Gauge, mode: Mode, plan: BenchPlan) -> Curve:
             if len(curve.points) >= FITTED and (plan.budget or not plan.lengths):
                 allowed = budget if plan.budget or _dominated(curve.points, mode) else budget * PATIENCE
                 if time.perf_counter() - started + cost * (length / curve.points[-1].length) ** 2 > allowed:
-                    raise Ended("time budget", f"length {length} would exceed the time budget of {allowed:g} s")
+                    raise Ended("time budget", f"length {length} would exceed the time budget; --budget raises it")
             before = time.perf_counter()
             curve.points.append(gauge.point(mode, length))
             cost = time.perf_counter() - before + (TIMINGS - 1) * curve.points[-1].seconds

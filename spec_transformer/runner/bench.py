@@ -1,6 +1,6 @@
 """One run of `bench`: check each target, measure it in a worker, and hold it to the old code if there is any."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -24,15 +24,14 @@ class Run:
     progress: Callable[[str], None] = lambda text: None
     report: BenchReport = field(default_factory=BenchReport)
 
-    def standard(self, only: Sequence[str] = ()) -> BenchReport:
+    def standard(self) -> BenchReport:
         """The standard comparison."""
         with self._gauge() as gauge:
             usable = gauge.call(f"{SESSION}:standard_names", self.plan)
             if missing := [name for name in usable if not usable[name]]:
                 self.report.notes.append(f"Not available on this device in this dtype: {', '.join(missing)}.")
-            for name in only or usable:
-                if usable[name]:
-                    self.report.targets.append(self._swept(Measured(name), gauge, Recipe.standard(name)))
+            for name in filter(usable.get, usable):
+                self.report.targets.append(self._swept(Measured(name), gauge, Recipe.standard(name)))
         return self.report
 
     def targets(self, checks: Plan) -> BenchReport:

@@ -1,6 +1,7 @@
 """Run an asv suite, store its results and publish its pages. asv alone exits 0 when it measured nothing."""
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -31,7 +32,7 @@ def track(conf: Path, device: str | None) -> str:
         raise NoVerdict("The asv suite uses the first CUDA device. Choose another with CUDA_VISIBLE_DEVICES.")
     name, started = machine_name(machine), time.time()
     facts = [word for key, value in machine_facts(machine).items() for word in (f"--{key}", value)]
-    _asv(conf, "machine", "--yes", *facts)
+    _asv(conf, "machine", "--yes", *facts, quiet=True)
     selected = f"{machine['device'].capitalize()}\\."
     failed = _asv(conf, "run", "--machine", name, "--set-commit-hash", commit, "--bench", selected, "--show-stderr")
     fresh = [file for file in (results / name).glob(f"{commit[:8]}-*.json") if file.stat().st_mtime >= started]
@@ -96,5 +97,10 @@ def _folders(conf: Path) -> tuple[Path, Path]:
     return conf.parent / settings.results_dir, conf.parent / settings.html_dir
 
 
-def _asv(conf: Path, command: str, *arguments: str) -> int:
-    return subprocess.run([sys.executable, "-m", "asv", command, "--config", str(conf), *arguments]).returncode
+def _asv(conf: Path, command: str, *arguments: str, quiet: bool = False) -> int:
+    """In an existing environment asv does not say where the project is, and it drops PYTHONPATH."""
+    environment = os.environ | {"ASV_CONF_DIR": str(conf.parent.absolute())}
+    if paths := os.environ.get("PYTHONPATH"):
+        environment["ASV_PYTHONPATH"] = os.pathsep.join(str(Path(path).absolute()) for path in paths.split(os.pathsep))
+    words = [sys.executable, "-m", "asv", command, "--config", str(conf), *arguments]
+    return subprocess.run(words, env=environment, stdout=subprocess.DEVNULL if quiet else None).returncode

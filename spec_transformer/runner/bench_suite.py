@@ -18,7 +18,6 @@ from ..bench.sweep import sweep
 from ..data.bench import BenchPlan, Curve, Mode
 from ..data.config import read_config
 from ..data.request import Options, Target
-from . import job
 from .plan import Plan, identity
 
 LENGTHS = {"cpu": [256, 1024], "cuda": [2048, 16384]}
@@ -50,10 +49,7 @@ class Configured:
         self.device, self.root = device, Path(os.environ.get("ASV_CONF_DIR", ".")).absolute()
         with chdir(self.root):
             config = read_config()
-            listed = [target.name for target in config.targets]
-            self.names = [
-                one for name in listed for one in (job.members(name) if identity(name)[1] is None else [name])
-            ]
+            self.names = [name for target in config.targets for name in _members(target.name)]
         self.plan = Plan(self.names, Options(effort="quick"), Target(""), config)
 
     def meter(self, name: str) -> Meter:
@@ -61,10 +57,18 @@ class Configured:
             return load(Recipe.of(self.plan.target(name), self.plan.options), BenchPlan(device=self.device))
 
     def conforms(self, name: str) -> bool:
+        from . import job  # the checks are imported only where there are targets
+
         dtype = choose(BenchPlan(device=self.device)).dtype_name
         with chdir(self.root):
             reports = job.check(self.plan.target(name), Options(effort="quick", device=self.device, dtype=dtype))
             return all(self.plan.judge(report).verdict == "pass" for report in reports)
+
+
+def _members(name: str) -> list[str]:
+    from . import job
+
+    return job.members(name) if identity(name)[1] is None else [name]
 
 
 def suite(*sources: type[Standard | Configured]) -> dict[str, type]:
