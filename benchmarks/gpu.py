@@ -20,7 +20,7 @@ def commands(out: Path, commit: str) -> dict[str, list[str]]:
     reports = [word for kind, suffix in formats.items() for word in (f"--{kind}", f"{out}/bench-gpu.{suffix}")]
     trials = ["--length", "4096", "--equal", "40", "--slower", "20", "--per-launch", "20"]
     return {
-        "tests": ["-m", "pytest", "-m", "gpu", "-p", "no:cacheprovider", f"--junitxml={out}/bench-gpu-tests.xml"],
+        "tests": ["-m", "pytest", "tests/test_gpu.py", f"--junitxml={out}/bench-gpu-tests.xml"],
         "sweep": ["-m", "spec_transformer", "bench", "--device", "cuda", "--dtype", "bfloat16", *reports],
         "timer": ["-m", "benchmarks.timer", "--out", f"{out}/bench-gpu-timer.json"],
         "gate": ["-m", "benchmarks.gate", "--device", "cuda", *trials, "--out", f"{out}/bench-gpu-gate.json"],

@@ -115,6 +115,12 @@ def test_the_figures_reach_the_reader(kind):
     assert [words for words in [*expected, "REGRESSION", "1.20x the time", "Some CPU"] if words not in shown] == []
 
 
+@pytest.mark.parametrize(("lengths", "warned"), [((64, 128, 256), True), ((512, 1024, 2048), False)])
+def test_lengths_that_end_before_attention_dominates_get_a_warning(lengths, warned):
+    shown = FORMATS["terminal"](report(Measured("f", curves={"forward": curve(lengths)})))
+    assert ("before attention dominates" in shown) == warned
+
+
 @pytest.mark.parametrize("render", FORMATS.values(), ids=FORMATS)
 def test_a_user_s_text_stays_text(render):
     shown = render(gated(HOSTILE, "fail"))

@@ -6,11 +6,11 @@ import platform
 import re
 from contextlib import suppress
 from dataclasses import dataclass
-from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 import torch
 
+from .. import __version__
 from ..data.bench import BenchPlan
 from ..data.errors import NoVerdict
 
@@ -93,9 +93,8 @@ def describe(setting: Setting) -> dict[str, str]:
         "system": f"{platform.system()} {platform.machine()}",
         "Python": platform.python_version(),
         "torch": str(torch.__version__),
+        "spec-transformer": __version__,
     }
-    with suppress(PackageNotFoundError):  # run from a bare tree
-        machine["spec-transformer"] = version("spec-transformer")
     return machine
 
 

@@ -14,8 +14,8 @@ from .page import Markup, tag
 WIDTH, LEFT, RIGHT, TOP, BOTTOM, ROW = 470, 72, 450, 34, 290, 18
 COLOURS = (  # on a light ground, and on a dark one
     ("#c8341f", "#ff8a75"),
-    ("#b06a00", "#f2b544"),
     ("#1763c6", "#6fb0ff"),
+    ("#b06a00", "#f2b544"),
     ("#12803c", "#5fd184"),
     ("#8a3fc7", "#c79bf5"),
     ("#0b7f8c", "#4fd3e0"),

@@ -124,6 +124,8 @@ def conclusions(curve: Curve) -> Iterator[str]:
         yield "; ".join(fits) or "growth: unclear, since a fit needs three lengths"
     if overtakes := crossover(curve):
         yield f"attention overtakes the other terms at length {overtakes}"
+    if curve.points and 2 * curve.crossover.get("flops", 0) > curve.points[-1].length:
+        yield "these lengths end before attention dominates, so longer ones will grow faster"
     if curve.reason:
         yield f"stopped: {curve.reason}"
 
