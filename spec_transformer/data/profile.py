@@ -8,6 +8,9 @@ from .errors import NoVerdict, unknown
 
 Origin = Literal["declared", "known", "name", "config", "probed"]
 KINDS = ("attention-function", "attention-module", "norm", "position", "layer", "model")
+MASK_MEANINGS = ("true=keep", "true=hide", "1=keep", "1=hide", "additive", "lengths")
+PATTERNS = ("full", "window", "blocks", "sparse")
+RESIDUALS = ("pre-norm", "post-norm", "plain", "normalised", "none")
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,39 @@ class Key:
 
 KEYS: dict[str, Key] = {
     "kind": Key("what the target is", KINDS),
+    "method": Key("the method to call, where it is not the object itself", (str,), convention=False),
+    "input": Key("what the first argument holds", ("tokens", "features", "image")),
+    "layout": Key("the input's axes: B batch, T time, H heads, D features, as in BTD, TBD, BHTD or (BH)TD", (str,)),
+    "output": Key("one result per position, or one per sample", ("sequence", "pooled")),
+    "width": Key("the input's number of features", (int,), convention=False),
     "causal": Key("whether no position may see a later one", (bool,)),
+    "causal_by": Key("what makes it causal: itself, a flag in the call, or the mask given", ("itself", "flag", "mask")),
+    "mask": Key("what mask.PARAMETER means by its values; `unused` if it is no mask", (*MASK_MEANINGS, "unused")),
+    "mask_shape": Key("the axes of mask_shape.PARAMETER: B, H, Q queries, K keys, 1; several joined by +", (str,)),
+    "pad_id": Key("the token that the target masks by itself, or false", (int, bool)),
+    "window": Key("the sliding window's size as the target is given it, or false", (int, bool), convention=False),
+    "reach": Key("how many positions back a query sees through the window", (int,)),
+    "pattern": Key("which allowed keys a query reads: all, a sliding window, blocks, or a sparse choice", PATTERNS),
+    "weights": Key("whether attention weights are a softmax over the keys", ("softmax", "other")),
+    "scale": Key("the factor on q.k: 1/sqrt(d_head), 1/d_head, a number, or free", ("sqrt", "1/d", "free", float)),
+    "soft_cap": Key("the bound to which tanh squeezes the scores", (float,), convention=False),
+    "grouped": Key("whether keys and values may have fewer heads than queries", (bool,), convention=False),
+    "variants": Key("valid departures from the paper that were seen", (str,), convention=False),
+    "position": Key("the position signal", ("none", "sinusoid", "learned", "rotary", "bias", "other")),
+    "base": Key("the base of the sinusoid's or rotation's wavelengths, or free", ("free", float), convention=False),
+    "returns": Key("what a position module returns", ("sum", "table", "rotated", "angles", "bias"), convention=False),
+    "tables": Key("the form of the rotary tables that the target is given", (str,), convention=False),
+    "norm": Key("the statistics that norms use", ("layer", "rms", "cosine", "mixed", "other")),
+    "residual": Key("where norms sit; `normalised` if the skip carries norm(x), `none` if there is no skip", RESIDUALS),
+    "shared_layers": Key("whether layers of a stack share their weights", (bool,)),
+    "unused": Key("parameters that are unused on purpose, as patterns joined by +", (str,), convention=False),
+    "cache": Key("how the cache is driven, or false to leave it alone", (str, bool), convention=False),
+    "loss_shift": Key("how far the loss shifts its labels: 1, or 0 if the caller has shifted them", (int,)),
+    "ignored_label": Key("the label that the loss leaves out", (int,)),
+    "exempt": Key("exempt.CHECK gives the reason why that check's sentence is not meant to hold", (str,)),
+    "lengths": Key("the lengths that the target accepts", (str,), convention=False),
+    "dtype": Key("the dtype that was used, where float32 is refused", (str,), convention=False),
+    "refuses": Key("cases that the target answered with an exception", (str,), convention=False),
 }
 
 

@@ -1,0 +1,80 @@
+"""causal: a position reads its past, all of it, and nothing later."""
+
+import torch
+
+from ..data.case import Case
+from ..primitives.agreement import expect_same
+from ..primitives.dependence import influence, picture, positions
+from ..primitives.probing import precise, sites_in, traced
+from ..primitives.trace import record
+from ..subject import Subject
+from ..subject.routes import Route, describe, made_causal, must_read, routes
+from .draws import causal_inputs
+from .needs import ATTENDS, CAUSAL, INNER
+from .registry import Need, check, require
+
+TRAINS = Need("it has no train mode", lambda subject: isinstance(subject.obj, torch.nn.Module))
+
+
+@check("causal.no-leak", CAUSAL, over=routes)
+def no_leak(subject: Subject, case: Case, route: Route) -> None:
+    require(case.length > 1, "one token has no future")
+    subject, inputs = causal_inputs(subject, case, route)
+    future = positions(inputs) >= case.split
+    moved = influence(subject, inputs, future, f"changing the tokens from {case.split} on{describe(route)}")
+    moved.expect_still(~future)
+    moved.expect_moved(future)
+
+
+@check("causal.no-leak", CAUSAL, TRAINS, over=routes, most=2)
+def no_leak_in_training(subject: Subject, case: Case, route: Route) -> None:
+    require(case.length > 1, "one token has no future")
+    subject, inputs = causal_inputs(subject.training(), case, route)
+    future = positions(inputs) >= case.split
+    influence(
+        subject, inputs, future, f"in train mode, changing the tokens from {case.split} on{describe(route)}"
+    ).expect_still(~future)
+
+
+@check("causal.sees-past", CAUSAL, over=routes)
+def sees_past(subject: Subject, case: Case, route: Route) -> None:
+    readers = must_read(subject, case.length, causal=True)
+    if not ATTENDS.holds(subject):  # a recurrence may forget
+        readers = readers.triu(-1)
+    subject, inputs = causal_inputs(subject, case, route)
+    before = subject(inputs)
+    for key in {0, case.split - 1}:
+        moved = influence(
+            subject, inputs, positions(inputs) == key, f"changing token {key}{describe(route)}", before=before
+        )
+        moved.expect_moved(readers[:, key].expand(case.batch, -1))
+
+
+@check("causal.sees-past", CAUSAL, INNER, over=routes, structural=True)
+def attends_to_itself(subject: Subject, case: Case, route: Route) -> None:
+    """From outside, a position always seems to read itself: through its query and through the skip."""
+    subject = precise(subject)
+    trace = (
+        traced(subject, case=case)
+        if route == "itself"
+        else record(subject, made_causal(subject, subject.draw(case), route))
+    )
+    for site in (site for site in sites_in(subject, trace) if "x" in site.keys.sources):
+        reads = (site.matrix() > 0).any(0).cpu()
+        if reads.shape == (case.length, case.length) and not reads.diagonal()[1:].any() and reads.diagonal(-1).all():
+            cause = "The mask hides the diagonal: it is off by one, and the first position has nothing to read."
+            raise site.violation(
+                "No position gives weight to itself.",
+                cause,
+                picture=picture(torch.ones_like(reads).tril(), reads),
+                root=True,
+            )
+
+
+@check("causal.prefix", CAUSAL, over=routes)
+def prefix(subject: Subject, case: Case, route: Route) -> None:
+    stop = subject.lengths.nearest(case.split)
+    require(stop < case.length, "it takes one length only")
+    subject, inputs = causal_inputs(subject, case, route)
+    what = f"running the first {stop} of {case.length} tokens alone{describe(route)} moved {{place}}"
+    expect_same(subject, inputs, subject(inputs.span(0, stop)), subject(inputs)[:, :stop], what)

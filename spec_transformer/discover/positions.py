@@ -1,0 +1,239 @@
+"""Finding how to call position code, and making whatever it returns act on the input."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..data.names import role, says
+from ..subject import Inputs, Refused, Stream, Subject
+from ..subject.caches import Protocol
+from ..subject.convention import OMIT, Convention, Supplier, leaves
+from ..subject.layouts import Layout
+from ..subject.modules import weights
+from ..subject.tables import Table
+from . import roles
+from .caches import methods
+from .calls import Draft, Uncallable, find_lengths
+from .facts import token_tables
+from .roles import Signature
+from .rotary import table_suppliers
+from .search import alike, attempt, likeliest_first
+from .signatures import entry_point, parameters
+
+HEADED = ("BHTD", "BTHD", "BTD", "TBHD", "TBD", "THD", "TD")
+PLAIN = ("BTD", "TBD", "BDT", "TD")
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Applies the result to the input, so that all position code looks like a map from x to positioned x."""
+
+    returns: str
+    layout: Layout
+    paired: bool = False  # it returns queries and keys; they come out as twice the heads
+
+    def __call__(self, raw: Any, inputs: Inputs) -> Tensor | None:
+        tensors = [t for _, t in leaves(raw) if isinstance(t, Tensor) and (t.is_floating_point() or t.is_complex())]
+        if not tensors:
+            return None
+        if self.returns == "angles":
+            return self._turn(tensors, inputs)
+        if self.returns == "bias":
+            square = tensors[0].shape[-2:] == (inputs.length,) * 2
+            return (
+                tensors[0].reshape(1, -1, inputs.length, inputs.length).transpose(1, 2).expand(inputs.batch, -1, -1, -1)
+                if square
+                else None
+            )
+        if self.returns == "table":
+            table = self._rows(tensors[0], inputs)
+            return table if table is None or table.shape != inputs.x.shape else inputs.x + table
+        outs = [self.layout.decode(tensor, inputs.x) for tensor in tensors[: 1 + self.paired]]
+        return None if any(out is None for out in outs) else torch.cat(outs, dim=2)  # type: ignore[arg-type]
+
+    def _rows(self, table: Tensor, inputs: Inputs) -> Tensor | None:
+        """As (B, T, features)."""
+        like = inputs.x[:, :, 0] if inputs.x.ndim == 4 else inputs.x
+        if table.ndim > 2 and (full := Layout(self.layout.axes.replace("H", "")).decode(table, like)) is not None:
+            return full
+        rows = (
+            table.reshape(-1, table.size(-1))
+            if sum(size > 1 for size in table.shape) <= 2 and table.ndim > 1
+            else table[:0]
+        )
+        return (
+            rows[: inputs.length].to(like.device).expand(inputs.batch, -1, -1) if len(rows) >= inputs.length else None
+        )
+
+    def _turn(self, tensors: list[Tensor], inputs: Inputs) -> Tensor | None:
+        first = tensors[0]
+        if first.is_complex():
+            pair = first.real, first.imag
+        elif len(tensors) > 1 and tensors[1].shape == first.shape:
+            pair = first, tensors[1]
+        else:
+            pair = first.unbind(-1) if first.size(-1) == 2 else (first.cos(), first.sin())  # type: ignore[assignment]
+        cos, sin = (self._rows(table, inputs) for table in pair)
+        if cos is None or sin is None:
+            return None
+        if self.paired:
+            cos, sin = sin, cos
+        if torch.equal(*cos.chunk(2, -1)) and cos.size(-1) % 2 == 0:
+            cos, sin = cos.chunk(2, -1)[0], sin.chunk(2, -1)[1]
+        elif cos.size(-1) % 2 == 0 and torch.equal(cos[..., 0::2], cos[..., 1::2]):
+            cos, sin = cos[..., 0::2], sin[..., 1::2]
+        half = min(cos.size(-1), inputs.x.size(-1) // 2)
+        cos, sin = (table[:, :, None, :half].to(inputs.x) for table in (cos, sin))
+        a, b, rest = inputs.x.split([half, half, inputs.x.size(-1) - 2 * half], dim=-1)
+        return torch.cat([a * cos - b * sin, a * sin + b * cos, rest], dim=-1)
+
+
+def find_position_call(draft: Draft, names: list[str]) -> Subject:
+    """The first way to call it in which positions differ and samples do not, or else the first that runs."""
+    first = None
+    for subject in _candidates(draft, names):
+        same = subject.draw(subject.probe).map(
+            lambda t: t[:1, :1, :1].expand_as(t) if t.ndim == 4 else t[:1, :1].expand_as(t)
+        )
+        out = attempt(subject, same)
+        first = first or subject
+        if out is not None and alike(out, out[:1].expand_as(out)) and not alike(out, out[:, :1].expand_as(out)):
+            if subject.profile.value("tables", "from").startswith("from") or _keeps_lengths(out):
+                return _settle(subject)
+    if first is None:
+        raise Uncallable(draft)
+    return _settle(first)
+
+
+def _keeps_lengths(out: Tensor) -> bool:
+    return alike(out.norm(dim=-1), out.norm(dim=-1)[:, :1].expand(out.shape[:-1]))
+
+
+def _candidates(draft: Draft, names: list[str]) -> Iterator[Subject]:
+    obj, rotary = draft.built.obj, says("rotary", *names) or draft.profile.value("position") == "rotary"
+    for method in [draft.profile.value("method")] if "method" in draft.profile else [*methods(obj, "rotate"), ""]:
+        signature = _signature(obj, method)
+        headed = rotary or bool(signature.first("keys") or signature.having("table"))
+        stated = draft.profile.value("width") or draft.facts.get("head_width") or draft.facts.get("width")
+        streams = (
+            [Stream(width=stated), Stream(width=draft.sizes.head_width), *draft.features()]
+            if headed
+            else draft.features()
+        )
+        streams += [Stream(width=2 * stream.width) for stream in streams if stream.width and headed]
+        streams = [draft.tokens(), *streams] if token_tables(obj) else [*streams, draft.tokens()]
+        width = stated or draft.sizes.head_width
+        tables = table_suppliers(
+            [p for p in signature.having("table") if p.required],
+            obj,
+            replace(draft.sizes, width=width * draft.sizes.heads),
+        )
+        for layout in draft.layouts(HEADED if headed else PLAIN):
+            for description, supplied in tables.items():
+                for stream, counted in likeliest_first(
+                    [Stream(width=width)] if description else streams, _counters(signature)
+                ):
+                    plain = roles.plain_suppliers(signature, layout, draft.sizes, width)
+                    convention = Convention(
+                        signature.order,
+                        signature.by_role,
+                        layout,
+                        Reader("sum", layout),
+                        None,
+                        plain | supplied | counted,
+                        repeats_x=True,
+                        method=method,
+                    )
+                    subject = _classify(
+                        draft, draft.subject(convention, stream, 7, headed=headed and not stream.tokens), rotary, names
+                    )
+                    if subject:
+                        if description:
+                            subject.profile.note("tables", description, "probed")
+                        yield subject
+                        break
+
+
+def _signature(obj: Any, method: str) -> Signature:
+    given = parameters(entry_point(obj, method))
+    found = {
+        p.name: {"query": "x", "key": "keys", "condition": None}.get(r := role("call", p.name) or "", r or None)
+        for p in given
+    }
+    if given and found[given[0].name] in (None, "target", "decoder"):
+        found[given[0].name] = "x"
+    return Signature(tuple(given), found)
+
+
+def _counters(signature: Signature) -> list[dict[str, Supplier]]:
+    """Ways to tell it the positions and their number."""
+    offsets: dict[str, Supplier] = {
+        p.name: lambda inputs, dtype, p=p: inputs.offset or (0 if p.required else OMIT)
+        for p in signature.having("offset")[:1]
+    }  # type: ignore[misc]
+    lengths: dict[str, Supplier] = {p.name: lambda inputs, dtype: inputs.length for p in signature.having("length")}
+    counted = [{p.name: roles.positions(batched) for p in signature.having("positions")} for batched in (False, True)]
+    return [
+        {**offsets, **ids, **length}
+        for length in ({}, lengths)[: 1 + bool(lengths)]
+        for ids in counted[: 1 + bool(counted[0])]
+    ]
+
+
+def _classify(draft: Draft, subject: Subject, rotary: bool, names: list[str]) -> Subject | None:
+    """The subject with the reader for what it returns."""
+    inputs, convention = subject.draw(subject.probe), subject.convention
+    try:
+        raws = [
+            subject.run(given).raw
+            for given in (inputs, subject.draw(replace(subject.probe, seed=subject.probe.seed + 1)))
+        ]
+    except Refused as error:
+        draft.errors.append(error)
+        return None
+    first, second = ([t for _, t in leaves(raw) if isinstance(t, Tensor)] for raw in raws)
+    ignores_x = (
+        bool(first)
+        and torch.equal(first[0], second[0])
+        and (not subject.headed or first[0].numel() != inputs.x.numel() or "x" not in convention.roles)
+    )
+    if not ignores_x:
+        reader = Reader(
+            "rotated" if subject.headed else "sum",
+            convention.layout,
+            paired="keys" in convention.roles and len(first) > 1,
+        )
+    elif says("bias", *names) and first[0].shape[-2:] == (inputs.length,) * 2:
+        reader = Reader("bias", convention.layout)
+    else:
+        sines_first = rotary and len(first) > 1 and bool(first[0].flatten()[0].abs() < first[1].flatten()[0].abs())
+        reader = Reader("angles" if rotary else "table", convention.layout, paired=sines_first)
+    if reader(raws[0], inputs) is None or (subject.headed and subject.stream.tokens):
+        return None
+    subject.profile.note("returns", reader.returns, "probed")
+    return replace(subject, convention=replace(convention, read=reader))
+
+
+def _settle(subject: Subject) -> Subject:
+    profile, convention = subject.profile, subject.convention
+    if convention.method:
+        profile.note("method", convention.method, "name")
+    if "x" in convention.roles:
+        profile.note("layout", convention.layout.axes, "config" if "batch_first" in subject.facts else "probed")
+    learned = any(
+        w.requires_grad
+        and w.ndim > 1
+        and "pos" in f"{path} pos"[: None if not subject.stream.tokens else len(path)].lower()
+        for path, w in weights(subject.obj).items()
+    )
+    signal = {"rotated": "rotary", "angles": "rotary", "bias": "bias"}.get(profile.value("returns"))
+    profile.note(
+        "position", signal or ("learned" if learned else "sinusoid"), "name" if signal or not learned else "probed"
+    )
+    tables = [supplier for supplier in convention.suppliers.values() if isinstance(supplier, Table)]
+    movable = {"offset", "positions"} & convention.roles.keys() and not tables
+    stateless = Protocol("by position") if movable and profile.value("returns") != "bias" else None
+    return replace(subject, lengths=find_lengths(subject), cache=stateless)

@@ -1,0 +1,69 @@
+"""What a callable takes."""
+
+import inspect
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import nn
+
+from ..data.errors import NoVerdict
+from ..subject.modules import type_name
+
+REQUIRED = inspect.Parameter.empty
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    default: Any = REQUIRED
+    annotation: str = ""
+    positional: bool = True
+
+    @property
+    def required(self) -> bool:
+        return self.default is REQUIRED
+
+    @property
+    def boolean(self) -> bool:
+        return isinstance(self.default, bool) or self.annotation == "bool"
+
+
+def entry_point(obj: Any, method: str = "") -> Any:
+    if method:
+        if not callable(getattr(obj, method, None)):
+            raise NoVerdict(f"{type_name(obj)} has no method {method!r}. Correct the declaration.")
+        return getattr(obj, method)
+    return getattr(obj, "_orig_mod", obj).forward if isinstance(obj, nn.Module) else obj
+
+
+def parameters(function: Any) -> list[Parameter]:
+    """Its named parameters. torch's built-in operators have no signature, only a schema."""
+    if inspect.isbuiltin(function) and hasattr(torch.ops.aten, function.__name__):
+        schema = getattr(torch.ops.aten, function.__name__).default._schema
+        return [
+            Parameter(a.name, a.default_value if a.has_default_value() else REQUIRED, positional=not a.kwarg_only)
+            for a in schema.arguments
+        ]
+    return [
+        Parameter(p.name, p.default, _text(p.annotation), p.kind is not p.KEYWORD_ONLY)
+        for p in _signature(function)
+        if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+    ]
+
+
+def takes_any(function: Any, kind: Any = inspect.Parameter.VAR_KEYWORD) -> bool:
+    return any(p.kind is kind for p in _signature(function))
+
+
+def _signature(function: Any) -> list[inspect.Parameter]:
+    try:
+        return list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        return []
+
+
+def _text(annotation: Any) -> str:
+    if annotation is REQUIRED:
+        return ""
+    return annotation.__name__ if type(annotation) is type else str(annotation)

@@ -1,0 +1,50 @@
+"""The sizes at which targets are built."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """Small, and such that no two of width, heads, head width and their roots coincide and hide a wrong scale."""
+
+    width: int = 96
+    heads: int = 4
+    kv_heads: int = 2
+    ff: int = 160
+    depth: int = 2
+    vocab: int = 101
+    length: int = 160
+    window: int = 4
+    batch: int = 8
+    classes: int = 6
+    experts: int = 4
+    top_k: int = 2
+    image: int = 12
+    patch: int = 4
+    dropout: float = 0.1
+
+    @property
+    def head_width(self) -> int:
+        return self.width // self.heads
+
+
+# For a parameter that has no default, by role.
+USUAL: dict[str, Any] = {
+    "pad": 0,
+    "special": 1,
+    "ignore": -100,
+    "eps": 1e-5,
+    "base": 10000.0,
+    "stretch": None,
+    "soft_cap": 30.0,
+    "causal": True,
+    "batch_first": True,
+    "index": 0,
+    "colours": 3,
+    "ratio": 2,
+    "activation": "relu",
+    "bias": True,
+    "flag": False,
+    "device": "cpu",
+}

@@ -1,0 +1,94 @@
+"""Dependence: which outputs may, and must, move when an input changes."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from ..data.results import Picture
+from ..subject import Inputs, Subject
+from .agreement import expect_same, place, worst
+from .tolerance import MULTIPLE, floor, gap
+from .violation import Violation
+
+RETRIES = 3
+
+
+def movement(before: Tensor, after: Tensor, axes: int = 2) -> Tensor:
+    """The largest change at each place of the leading axes."""
+    return gap(before, after).flatten(axes).amax(-1)
+
+
+def faintest(subject: Subject, out: Tensor) -> float:
+    """The smallest change that counts as influence. In 16 bits one key among many moves an output by an ulp or so."""
+    return floor(out, subject.dtype) if subject.dtype.itemsize >= 4 else 0.0
+
+
+class Influence:
+    """What a change of the inputs does to the output. `change` gives another change for each number."""
+
+    def __init__(
+        self, subject: Subject, inputs: Inputs, change: Callable[[int], Inputs], what: str, before: Tensor | None = None
+    ) -> None:
+        self.subject, self.inputs, self.change, self.what = subject, inputs, change, what
+        self.before = subject(inputs) if before is None else before
+        self.after = subject(change(0))
+
+    def _rows(self, at: Tensor) -> Tensor:
+        return (at.any(1, keepdim=True) if self.subject.pooled else at).to(self.before.device)
+
+    def expect_still(self, at: Tensor) -> None:
+        expect_same(self.subject, self.inputs, self.after, self.before, f"{self.what} moved {{place}}", self._rows(at))
+
+    def expect_moved(self, at: Tensor) -> None:
+        """Each of these outputs moves, on this change or on one of a few more."""
+        still, after = self._rows(at), self.after
+        for attempt in range(1, RETRIES + 2):
+            moved = movement(self.before, after, at.ndim)
+            if (broken := still & (moved == torch.inf)).any():
+                self.expect_still(broken)
+            still = still & (moved <= faintest(self.subject, self.before))
+            if not still.any():
+                return
+            if attempt <= RETRIES:
+                after = self.subject(self.change(attempt))
+        index = worst(still.int())
+        value = self.before[index].flatten()[0].item(), after[index].flatten()[0].item()
+        seen = f"{self.what[0].upper()}{self.what[1:]} did not move {place(index, still.shape)}."
+        raise Violation(seen, numbers=(*value, faintest(self.subject, self.before)), must_differ=True)
+
+
+def influence(
+    subject: Subject, inputs: Inputs, where: Tensor, what: str, memory: bool = False, before: Tensor | None = None
+) -> Influence:
+    """The influence of the content at the positions `where`."""
+    return Influence(subject, inputs, lambda seed: subject.redraw(inputs, where, memory, seed), what, before)
+
+
+def everywhere(inputs: Inputs, memory: bool = False) -> Tensor:
+    return torch.ones(inputs.batch, inputs.length_of(memory), dtype=torch.bool)
+
+
+def positions(inputs: Inputs, memory: bool = False) -> Tensor:
+    return torch.arange(inputs.length_of(memory)).expand(inputs.batch, -1)
+
+
+def strengths(subject: Subject, inputs: Inputs, memory: bool = False) -> Tensor:
+    """How far each position of the input moves each output, beyond rounding: (B, outputs, inputs)."""
+    before = subject(inputs)
+    columns = [
+        movement(before, subject(subject.redraw(inputs, positions(inputs, memory) == key, memory)))
+        for key in range(inputs.length_of(memory))
+    ]
+    moved = torch.stack(columns, dim=-1).cpu()
+    return moved.where(moved > MULTIPLE * faintest(subject, before), 0.0)
+
+
+def picture(expected: Tensor, observed: Tensor, axes: str = "rows: outputs, columns: inputs") -> Picture:
+    def rows(want: Tensor, got: Tensor) -> list[str]:
+        return [
+            "".join(".Xo#"[2 * w + g] for w, g in zip(*row, strict=True))
+            for row in zip(want.tolist(), got.tolist(), strict=True)
+        ]
+
+    return Picture(axes, rows(expected, expected), rows(expected, observed))

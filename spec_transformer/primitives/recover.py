@@ -1,0 +1,29 @@
+"""Recovering the weights of any attention function, fused or not, by giving it one-hot values."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from ..subject import Inputs, Misshapen, Refused, Subject
+
+
+def recovered_weights(subject: Subject, inputs: Inputs) -> Tensor:
+    """(B, H, queries, keys)."""
+    assert inputs.values is not None
+    batch, keys, heads, width = inputs.values.shape
+
+    def columns(size: int) -> Tensor:
+        identity = torch.eye(keys, -(-keys // size) * size).to(inputs.values)
+        blocks = [block[None, :, None].expand(batch, -1, heads, -1) for block in identity.split(size, dim=-1)]
+        outs = [subject(replace(inputs, values=block)) for block in blocks]
+        if any(out.size(-1) != size for out in outs):
+            raise Misshapen(f"values of width {size} gave an output of width {outs[0].size(-1)}")
+        return torch.cat(outs, dim=-1)[..., :keys].transpose(1, 2)
+
+    if keys > 8 * width and subject.memo.get("wide values", True):
+        try:
+            return columns(keys)
+        except Refused:
+            subject.memo["wide values"] = False
+    return columns(width)

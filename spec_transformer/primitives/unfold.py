@@ -1,0 +1,44 @@
+"""Stand-ins for torch's fused attention, made of operations that a trace can see."""
+
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+
+def _scaled_dot_product(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    if enable_gqa:
+        key, value = (t.repeat_interleave(query.size(-3) // t.size(-3), dim=-3) for t in (key, value))
+    scores = query @ key.mT * (query.size(-1) ** -0.5 if scale is None else scale)
+    if is_causal:
+        scores = scores.masked_fill(torch.ones_like(scores, dtype=torch.bool).triu(1), -torch.inf)
+    if attn_mask is not None:
+        scores = scores + attn_mask if attn_mask.is_floating_point() else scores.masked_fill(~attn_mask, -torch.inf)
+    weights = scores.softmax(-1).masked_fill(scores.isneginf().all(-1, keepdim=True), 0.0)
+    return functional.dropout(weights, dropout_p) @ value
+
+
+def _without_dispatch(function: Any) -> Callable[..., Any]:
+    """torch's own function, except that it runs its body and does not hand itself to the mode again."""
+    scope = {**function.__globals__, "has_torch_function": lambda tensors: False}
+    twin = FunctionType(function.__code__, scope, function.__name__, function.__defaults__, function.__closure__)
+    twin.__kwdefaults__ = function.__kwdefaults__
+    return twin
+
+
+UNFOLDED: dict[Any, Callable[..., Any]] = {
+    functional.scaled_dot_product_attention: _scaled_dot_product,
+    functional.multi_head_attention_forward: _without_dispatch(functional.multi_head_attention_forward),
+}

@@ -1,0 +1,30 @@
+"""How a check ends when it does not pass."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from ..data.results import Picture
+
+
+@dataclass(eq=False)
+class Violation(Exception):
+    """An invariant does not hold. `seen` states the measurement, and `cause` what it proves, if anything."""
+
+    seen: str
+    cause: str = ""
+    part: str | None = None  # None leaves it to be searched for
+    where: tuple[str, int] | None = None  # file and line, if more exact than the part's
+    spreads: bool = False  # a wrong number, which shows in every part after the faulty one
+    root: bool = False  # it explains any other failure
+    numbers: tuple[float, float, float] | None = None  # what was seen, what it must equal, and the limit
+    must_differ: bool = False  # the first two numbers must not be equal
+    picture: Picture | None = None
+    context: Any = None  # whatever the check leaves for the diagnosis
+
+
+class Inapplicable(Exception):
+    """The check's sentence has no meaning for this target, or on this case."""
+
+
+class Untestable(Exception):
+    """The check applies, and there is no way to run it."""

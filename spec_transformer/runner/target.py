@@ -1,0 +1,154 @@
+"""One target from its name to its report, in this process."""
+
+import random
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy
+import torch
+
+from ..data.errors import NoVerdict
+from ..data.request import Options, Target
+from ..data.results import AttentionMap, Result, TargetReport
+from ..discover import load
+from ..discover.prepare import Misshaping, Prepared, prepare
+from ..discover.survey import transformer_names
+from ..primitives.probing import sites_in, traced
+from ..subject import Refused, Subject
+from .engine import Engine
+
+Progress = Callable[[str], None]
+MOST_MAPS, MOST_HEADS = 6, 8
+
+
+def check_target(
+    target: Target, options: Options, progress: Progress | None = None, live: object = None
+) -> Iterator[TargetReport]:
+    """One report, or for a bare file one for each piece of Transformer code in it."""
+    names = [target.name]
+    if live is None and not target.name.startswith("hf:") and load.split(target.name)[1] is None:
+        try:
+            with _leaving_no_trace():
+                names = [f"{target.name}:{name}" for name in transformer_names(load.import_source(target.name))]
+            if not names:
+                raise NoVerdict(f"no Transformer code was found in {target.name}. Name it, as in {target.name}:Name.")
+        except NoVerdict as error:
+            yield TargetReport(target.name, error=str(error))
+            return
+    for name in names:
+        start = time.perf_counter()
+        with _leaving_no_trace():
+            report = _report(replace(target, name=name), options, progress or (lambda step: None), live)
+        yield replace(report, seconds=time.perf_counter() - start)
+
+
+def _report(target: Target, options: Options, progress: Progress, live: object) -> TargetReport:
+    progress("discovery")
+    try:
+        prepared = prepare(target, options, live)
+    except Misshaping as error:
+        return TargetReport(
+            target.name, error.kind, results=[Result("residual.shape", "fail", reason=str(error), cases=1)]
+        )
+    except NoVerdict as error:
+        return TargetReport(target.name, error=str(error))
+    except Refused as error:
+        return TargetReport(
+            target.name, error=f"it ran once, and then raised {error}. Does it keep state between calls?"
+        )
+    subject, notes = prepared.subject, prepared.notes
+    results = _results(prepared, options, progress)
+    if options.effort == "deep" or prepared.built.flags:
+        results = _with_flags_flipped(prepared, target, options, progress, live, results)
+    return TargetReport(
+        target.name,
+        subject.kind,
+        prepared.built.text,
+        subject.profile,
+        results,
+        notes=notes,
+        maps=_maps(subject) if options.maps else [],
+    )
+
+
+def _results(prepared: Prepared, options: Options, progress: Progress) -> list[Result]:
+    engine = Engine(prepared.subject, options, progress)
+    results = engine.run()
+    if engine.refusals:
+        limits = [f"{case}: {error[:100]}" for error, case in engine.refusals.items()]
+        prepared.subject.profile.note("refuses", "; ".join(limits[:2]), "probed")
+    return results
+
+
+def _with_flags_flipped(
+    prepared: Prepared, target: Target, options: Options, progress: Progress, live: object, results: list[Result]
+) -> list[Result]:
+    """Deep effort builds it again with each boolean argument flipped, and standard effort with its causal flag on."""
+    from ..data.names import role
+
+    merged = {result.id: result for result in results}
+    for name, value in prepared.built.flags.items():
+        causal = role("constructor", name) == "causal" and not value
+        if name in target.arguments or not (options.effort == "deep" or (causal and options.effort == "standard")):
+            continue
+        arguments = {**target.arguments, name: not value}
+        declared = (
+            {key: entry for key, entry in target.declared.items() if not key.startswith("causal")}
+            if causal
+            else target.declared
+        )
+        try:
+            other = prepare(
+                replace(target, arguments=arguments, declared=declared, pinned={}),
+                replace(options, effort="standard"),
+                live,
+            )
+        except (NoVerdict, Refused):
+            continue
+        only = options.only or (("causal", "mask", "cache") if options.effort != "deep" else ())
+        for result in _results(
+            other, replace(options, effort="standard", only=only), lambda step: progress(f"{name}={not value}: {step}")
+        ):  # noqa: B023
+            asked_for = result.id.partition(".")[2].split("-")[0] in name or result.follows.partition(".")[
+                2
+            ] in name.split("_")
+            if result.status == "fail" and merged[result.id].status != "fail" and not asked_for:
+                merged[result.id] = replace(result, arguments={name: not value})
+            elif result.status == "pass" and merged[result.id].status in ("pass", "skip"):
+                merged[result.id] = replace(result, cases=result.cases + merged[result.id].cases)
+    return list(merged.values())
+
+
+def _maps(subject: Subject) -> list[AttentionMap]:
+    found = [site for site in sites_in(subject, traced(subject, not subject.bare)) if not site.deferred]
+    matrices = [(site.softmax.module, site.matrix()) for site in found[:MOST_MAPS]]
+    return [
+        AttentionMap(
+            part, weights[: min(MOST_HEADS, max(1, len(weights) // subject.probe.batch))].nan_to_num().tolist()
+        )
+        for part, weights in matrices
+    ]
+
+
+@contextmanager
+def _leaving_no_trace() -> Iterator[None]:
+    """Run under torch's defaults and in true float32, then put back whatever the run or the target changed."""
+    states = random.getstate(), numpy.random.get_state(), torch.get_default_dtype(), torch.get_num_threads()
+    matmul, convolution = torch.get_float32_matmul_precision(), torch.backends.cudnn.allow_tf32
+    devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
+    with torch.random.fork_rng(devices), torch.inference_mode(False), torch.enable_grad(), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        torch.set_float32_matmul_precision("highest")
+        torch.backends.cudnn.allow_tf32 = False
+        try:
+            yield
+        finally:
+            random.setstate(states[0])
+            numpy.random.set_state(states[1])
+            torch.set_default_dtype(states[2])
+            torch.set_num_threads(states[3])
+            torch.set_float32_matmul_precision(matmul)
+            torch.backends.cudnn.allow_tf32 = convolution

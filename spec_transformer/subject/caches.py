@@ -1,0 +1,77 @@
+"""Cache protocols, and decoding through any of them."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields, is_dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .convention import OMIT, Supplier
+from .inputs import Inputs
+from .subject import Call, Subject, refusals
+
+
+def items(raw: Any) -> dict[Any, Any]:
+    """The top level of a result."""
+    if is_dataclass(raw) and not isinstance(raw, Mapping):
+        return {entry.name: getattr(raw, entry.name) for entry in fields(raw)}
+    return dict(raw) if isinstance(raw, Mapping) else dict(enumerate(raw)) if isinstance(raw, tuple | list) else {}
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """How a target carries the past from one call to the next."""
+
+    description: str
+    parameters: tuple[str, ...] = ()  # the arguments that hold the cache
+    new: Callable[[Any, int], Any] = lambda obj, batch: OMIT  # the empty cache, given the target and the batch size
+    returned: tuple[Any, ...] = ()  # where in the result the next cache lies; nowhere if it is filled in place
+    flags: Mapping[str, Any] = field(default_factory=dict)
+    reset: Callable[[Any, int], Any] | None = None  # empties a cache that the target keeps
+    whole_prefix: bool = False  # each step is given all tokens so far
+    suppliers: Mapping[str, Supplier] = field(default_factory=dict)  # positions and tables for the steps
+    single_steps: bool = False  # the target states that it decodes one token at a time
+    reusable: bool = True  # whether one target can start a second sequence
+
+
+class Decoder:
+    """One sequence, fed step by step."""
+
+    def __init__(self, subject: Subject, inputs: Inputs) -> None:
+        assert subject.cache is not None
+        self.protocol, self.inputs, self.position = subject.cache, inputs, 0
+        self.subject = replace(subject, convention=subject.convention.supplying(**self.protocol.suppliers))
+        with refusals():
+            if self.protocol.reset:
+                self.protocol.reset(subject.obj, inputs.batch)
+            self.state = {name: self.protocol.new(subject.obj, inputs.batch) for name in self.protocol.parameters}
+
+    def call(self, stop: int) -> Call:
+        """Feed the positions up to `stop`."""
+        step = self.inputs.span(0 if self.protocol.whole_prefix else self.position, stop)
+        call = self.subject.run(replace(step, extra={**step.extra, **self.protocol.flags, **self.state}))
+        if self.protocol.returned:
+            with refusals():
+                cache = [items(call.raw)[key] for key in self.protocol.returned]
+            packed = [tuple(cache)] if len(cache) > len(self.state) else cache
+            self.state = dict(zip(self.protocol.parameters, packed, strict=True))
+        self.position = stop
+        return call
+
+    def step(self, stop: int) -> Tensor:
+        """The output for the new positions."""
+        start, call = self.position, self.call(stop)
+        if (
+            self.protocol.whole_prefix
+            and call.seen is None
+            and self.subject.convention.read(call.raw, call.inputs) is None
+        ):
+            call.inputs = self.inputs.span(start, stop)
+        return call.out[:, start - stop :].detach().clone()
+
+
+def decode(subject: Subject, inputs: Inputs, stops: list[int]) -> Tensor:
+    """The outputs of a prefill up to the first stop, and of a step up to each other."""
+    decoder = Decoder(subject, inputs)
+    return torch.cat([decoder.step(stop) for stop in stops], dim=1)

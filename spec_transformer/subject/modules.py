@@ -1,0 +1,91 @@
+"""Walking, copying and locating torch modules."""
+
+import copy
+import inspect
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from torch import Tensor, nn
+
+_BOOKKEEPING = frozenset(vars(nn.Module()))
+
+
+def attributes(obj: object) -> dict[str, Any]:
+    """An object's plain attributes."""
+    return {name: value for name, value in getattr(obj, "__dict__", {}).items() if name not in _BOOKKEEPING}
+
+
+def children(module: object) -> Iterator[tuple[str, nn.Module]]:
+    """Submodules, with those that sit in a plain list or dict, where torch does not see them."""
+    if isinstance(module, nn.Module):
+        yield from ((name, child) for name, child in module._modules.items() if child is not None)
+    for name, value in attributes(module).items():
+        if isinstance(value, list | tuple | dict):
+            items = value.items() if isinstance(value, dict) else enumerate(value)
+            yield from ((f"{name}.{key}", item) for key, item in items if isinstance(item, nn.Module))
+
+
+def walk(root: object) -> dict[str, nn.Module]:
+    """Every module once, by path, parents first."""
+    found: dict[int, tuple[str, nn.Module]] = {}
+
+    def visit(path: str, module: object) -> None:
+        if isinstance(module, nn.Module):
+            found[id(module)] = path, module
+        for name, child in children(module):
+            if id(child) not in found:
+                visit(join(path, name), child)
+
+    if not inspect.isroutine(root):
+        visit("", root)
+    return dict(found.values())
+
+
+def join(path: str, name: str) -> str:
+    return f"{path}.{name}" if path else name
+
+
+def inside(path: str, parent: str) -> bool:
+    return not parent or path == parent or path.startswith(parent + ".")
+
+
+def weights(root: object) -> dict[str, nn.Parameter]:
+    """Every parameter once, registered with the root or not."""
+    found: dict[int, tuple[str, nn.Parameter]] = {}
+    for path, module in walk(root).items():
+        for name, parameter in module.named_parameters(recurse=False):
+            found.setdefault(id(parameter), (join(path, name), parameter))
+    return dict(found.values())
+
+
+def held(module: nn.Module) -> dict[str, Tensor]:
+    """A module's own parameters, buffers and plain tensors."""
+    everything = {**module._parameters, **module._buffers, **attributes(module)}
+    return {name: value for name, value in everything.items() if isinstance(value, Tensor)}
+
+
+def duplicate(obj: Any, share_weights: bool = True) -> Any:
+    """A copy with its own state. Tensors that carry a graph are cut from it, since those cannot be copied."""
+    if inspect.isroutine(obj):
+        return obj
+    memo: dict[int, Any] = {}
+    for module in walk(obj).values():
+        for tensor in held(module).values():
+            if isinstance(tensor, nn.Parameter):
+                memo |= {id(tensor): tensor} if share_weights else {}
+            else:
+                memo[id(tensor)] = tensor.detach().clone().requires_grad_(tensor.is_leaf and tensor.requires_grad)
+    return copy.deepcopy(obj, memo)
+
+
+def type_name(obj: object) -> str:
+    return getattr(obj, "__name__", type(obj).__name__)
+
+
+def source(obj: object) -> tuple[str, int]:
+    """The file and line of the code that runs when `obj` is called."""
+    with suppress(AttributeError, ValueError):
+        code = inspect.unwrap(obj if inspect.isroutine(obj) else getattr(obj, "forward", obj.__call__)).__code__  # type: ignore[operator]
+        return code.co_filename, code.co_firstlineno
+    return "", 0

@@ -1,0 +1,124 @@
+"""Looking inside a Subject: what each module is given and returns when its parent calls it."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..data.case import Case
+from ..data.profile import Entry, Profile
+from .convention import Convention, float_tensors
+from .inputs import Inputs, Stream
+from .layouts import Found, Layout
+from .subject import Call, Lengths, Refused, Subject
+
+
+@dataclass
+class Visit:
+    """One call of one module, with copies of its tensors."""
+
+    path: str
+    module: nn.Module
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    given: list[Tensor]
+    returned: list[Tensor]
+
+
+@contextmanager
+def visiting(modules: dict[str, nn.Module]) -> Iterator[list[Visit]]:
+    """Record the calls of these modules, in the order in which they return."""
+    visits: list[Visit] = []
+    entered: list[list[Tensor]] = []
+
+    def copies(value: Any) -> list[Tensor]:
+        with torch._C.DisableTorchFunction():
+            return [tensor.detach().clone() for tensor in float_tensors(value)]
+
+    def enter(module: nn.Module, args: Any, kwargs: Any) -> None:
+        entered.append(copies([args, list(kwargs.values())]))
+
+    with ExitStack() as stack:
+        for path, module in modules.items():
+
+            def leave(module: nn.Module, args: Any, kwargs: Any, out: Any, path: str = path) -> None:
+                visits.append(Visit(path, module, args, kwargs, entered.pop(), copies(out)))
+
+            stack.enter_context(module.register_forward_pre_hook(enter, with_kwargs=True))
+            stack.enter_context(module.register_forward_hook(leave, with_kwargs=True))
+        yield visits
+
+
+def hookable(subject: Subject) -> dict[str, nn.Module]:
+    return {path: module for path, module in subject.modules.items() if not isinstance(module, torch.jit.ScriptModule)}
+
+
+def visits(subject: Subject, inputs: Inputs) -> list[Visit]:
+    with visiting(hookable(subject)) as seen:
+        subject(inputs)
+    return seen
+
+
+def view(subject: Subject, visit: Visit, probe: Inputs, given: int | None = None) -> Subject | None:
+    """The subject with one part's output, or its n-th argument, in place of its own output.
+
+    A part on the memory's side is read at its first position, which is never padding. None if the tensor has no
+    time axis on the call `probe`, on which `visit` was recorded.
+    """
+    tensors = visit.returned[:1] if given is None else visit.given[given : given + 1]
+    shape = tuple(tensors[0].shape) if tensors else ()
+    own = Found.within(shape, probe.batch, probe.length)
+    found = own or (Found.within(shape, probe.batch, probe.length_of(True)) if probe.cross else None)
+    if found is None:
+        return None
+
+    @contextmanager
+    def watch(call: Call) -> Iterator[None]:
+        with visiting({visit.path: call.subject.modules[visit.path]}) as seen:
+            yield
+        if not seen:
+            raise Refused(f"{visit.path} was not called")
+        out = found.read(seen[0].returned[0] if given is None else seen[0].given[given], call.inputs.batch)
+        call.seen = out if own else out[:, :1].expand(-1, call.inputs.length, -1)
+
+    profile = Profile({**subject.profile, "output": Entry("sequence", "probed")})
+    return replace(subject.under(watch), profile=profile)
+
+
+def standalone(parent: Subject, path: str, kind: str, function: Callable[[Tensor], Any], like: Tensor) -> Subject:
+    """A part of one tensor argument as a Subject of its own, at the shape with which its parent called it."""
+    probe, shape = parent.probe, tuple(like.shape)
+    options = [Found.within(shape, probe.batch, length) for length in (probe.length, probe.memory)]
+    found = next((found for found in options if found and (found.batch is not None or found.merged)), None)
+    batch = probe.batch if found else 1
+    found = found or Found(None, 0, merged=True)
+    _, length, width = found.read(like, batch).shape
+
+    def read(raw: Any, inputs: Inputs) -> Tensor | None:
+        out = float_tensors(raw)[:1]
+        return found.read(out[0], batch) if out and out[0].numel() == like.numel() else None
+
+    return Subject(
+        function,
+        Convention(("x",), {"x": "x"}, _AsCalled("as called", found, shape), read),
+        Profile(kind=Entry(kind, "name"), output=Entry("sequence", "probed")),
+        Stream(width=width),
+        Case(batch, length),
+        fixed={"batch": batch},
+        lengths=Lengths(length, length),
+        dtype=like.dtype,
+        device=like.device,
+        path=path,
+    )
+
+
+@dataclass(frozen=True)
+class _AsCalled(Layout):
+    found: Found
+    shape: tuple[int, ...]
+
+    def encode(self, x: Tensor, canonical: str = "") -> Tensor:
+        return self.found.write(x, self.shape)
