@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from keyword import iskeyword
 from pathlib import Path
 from typing import Any
@@ -47,7 +48,7 @@ def build(name: str, arguments: dict[str, Any], options: Options, sizes: Sizes) 
                 )
             fields = small_fields(config, sizes) | (_as_decoder(config) if task == "causal" else {})
             fields = merged(fields, {config.attribute_map.get(key, key): value for key, value in changes.items()})
-            small = type(config)(**fields)
+            small = type(config)(**deepcopy(fields))
             with Budget():
                 model = getattr(transformers, auto).from_config(small, **keywords, **remote)
     if type(config).__module__.startswith("transformers."):
@@ -64,7 +65,7 @@ def _config(transformers: Any, name: str, options: Options) -> Any:
         if options.pretrained:
             raise NoVerdict(f"hf:{name} is a model type, which has no weights. Name a hub id or a folder instead.")
         with _explained(name):
-            return transformers.AutoConfig.for_model(name, **RULES["start"].get(name, {}))
+            return transformers.AutoConfig.for_model(name, **deepcopy(RULES["start"].get(name, {})))
     if Path(name).is_dir() and not (Path(name) / "config.json").is_file():
         raise NoVerdict(f"the folder {name} holds no config.json. Name the folder that save_pretrained wrote.")
     try:

@@ -1,5 +1,6 @@
 """Making a config small while keeping what is special in it. The rules and their exceptions are in hf_shrink.toml."""
 
+import inspect
 import re
 from contextlib import suppress
 from dataclasses import replace
@@ -22,12 +23,15 @@ def small_fields(config: Any, sizes: Sizes) -> Fields:
     own = _proportioned(config, replace(sizes, depth=max(len(layers), sizes.depth)))
     small = {name: _small(name, value, own) for name, value in fields.items()}
     small |= _per_layer(fields, layers, own)
-    stated = _stated(config, fields)
+    defaults = _defaults(config)
     chosen = {
         name: value
         for name, value in small.items()
-        if (name in stated or value != fields[name]) and _settable(config, name)
+        if _settable(config, name, defaults)
+        and (name not in defaults or value != defaults[name] or value != fields[name])
     }
+    if "head_dim" in chosen and fields["head_dim"] == fields.get("qk_rope_head_dim"):
+        chosen["head_dim"] = small["qk_rope_head_dim"]
     for name in config.sub_configs:
         if hasattr(part := getattr(config, name, None), "to_dict"):
             chosen[name] = ({"model_type": part.model_type} if part.model_type else {}) | small_fields(part, sizes)
@@ -44,18 +48,17 @@ def merged(fields: Fields, changes: Fields) -> Fields:
     return fields | changes | nested
 
 
-def _stated(config: Any, fields: Fields) -> set[str]:
-    """The fields that differ from the class's defaults. The others are left for the class to derive again."""
-    defaults = {}
+def _defaults(config: Any) -> Fields:
     with suppress(Exception):  # some classes have no valid defaults
-        defaults = type(config)().to_dict()
-    return {name for name, value in fields.items() if name not in defaults or defaults[name] != value}
+        return type(config)().to_dict()
+    return {}
 
 
-def _settable(config: Any, name: str) -> bool:
-    attribute = getattr(type(config), name, None)
-    derived = isinstance(attribute, property) and attribute.fset is None
-    return name.isidentifier() and not derived and name not in RULES["dropped"]
+def _settable(config: Any, name: str, defaults: Fields) -> bool:
+    """What the class works out for itself is left for it to work out again."""
+    taken = {*config.__dataclass_fields__, *inspect.signature(type(config).__init__).parameters, "per_layer_config"}
+    taken |= {config.attribute_map.get(alias) for alias in taken}
+    return name.isidentifier() and name not in RULES["dropped"] and (name in taken or name not in defaults)
 
 
 def _proportioned(config: Any, sizes: Sizes) -> dict[str, int]:
@@ -67,7 +70,7 @@ def _proportioned(config: Any, sizes: Sizes) -> dict[str, int]:
     apart = all(type(n) is int for n in (heads, width, head_width)) and heads * head_width != width
     return vars(sizes) | {
         "kv_heads": sizes.heads if groups and groups == heads else sizes.kv_heads,
-        "head_width": OWN_HEAD_WIDTH if apart else sizes.head_width,
+        "head_width": OWN_HEAD_WIDTH if apart and "qk_nope_head_dim" not in fields else sizes.head_width,
     }
 
 
@@ -111,7 +114,7 @@ def _kept_layers(fields: Fields, least: int) -> list[int]:
     kinds: dict[str, int] = {}
     for layer in range(_depth(fields)):
         kind = [v[layer] for v in each.values() if len(set(map(str, v))) <= MOST_LAYERS]
-        kinds.setdefault(repr([kind, [layer in v for v in indices.values()]]), layer)
+        kinds.setdefault(repr([kind, [layer in v for v in indices.values()], _overrides(fields).get(layer)]), layer)
     kept = list(kinds.values())[:MOST_LAYERS]
     others = [layer for layer in range(_depth(fields)) if layer not in kept]
     return sorted(kept + others[: max(0, least - len(kept))])
