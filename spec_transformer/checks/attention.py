@@ -40,15 +40,18 @@ UNORDERED = Need(
 TWO_SEQUENCES = Need("it takes no second sequence", lambda s: s.memory and s.kind != "attention-function")
 
 
-def wrong_scale(subject: Subject, factor: float, head_width: int, error: float) -> tuple[str, str]:
+def wrong_scale(subject: Subject, case: Case, factor: float, head_width: int, error: float) -> tuple[str, str]:
     """What was seen, and the cause."""
     sizes = {"the head width": head_width, "the model's width": subject.facts.get("width") or subject.stream.width}
-    sizes |= {"the number of heads": subject.facts.get("heads"), "the sequence's length": subject.probe.length}
+    sizes |= {
+        "the number of heads": case.heads if subject.headed else subject.facts.get("heads"),
+        "the length": case.length,
+    }
     spellings = {"1/sqrt({})": -0.5, "1/{}": -1, "sqrt({})": 0.5, "{}": 1, "1/{}^(1/4)": -0.25, "1/{}^2": -2}
     known = {
-        f"{spelling.format(size)}, where {size} is {meaning}": size**power
-        for meaning, size in sizes.items()
+        spelling.format(size) + f", from {meaning}" * (size != head_width): size**power
         for spelling, power in spellings.items()
+        for meaning, size in sizes.items()
         if size
     }
     fits = [text for text, value in known.items() if abs(value - factor) <= max(MULTIPLE * error, 1e-3 * value)]
@@ -82,7 +85,7 @@ def scale(subject: Subject, case: Case) -> None:
         error < abs(factor) / 4 and abs(factor - expected.scale) > MULTIPLE * error + 1e-3 * abs(factor),
         "its weights are no softmax of q.k",
     )
-    raise Violation(*wrong_scale(subject, factor, case.width, error), part="")
+    raise Violation(*wrong_scale(subject, case, factor, case.width, error), part="")
 
 
 @check("attention.scale", INNER, SCALED, structural=True)
@@ -93,7 +96,9 @@ def inner_scale(subject: Subject, case: Case) -> None:
         wanted = expected_scale(subject, site.head_width)
         typed = 1e-3 * wanted if isinstance(subject.profile.value("scale"), float) else 0.0  # a declaration's digits
         if abs(found.factor - wanted) > MULTIPLE * found.error + typed:
-            raise site.violation(*wrong_scale(subject, found.factor, site.head_width, found.error), at=site.scores.node)
+            raise site.violation(
+                *wrong_scale(subject, case, found.factor, site.head_width, found.error), at=site.scores.node
+            )
 
 
 def _options(subject: Subject, case: Case, cross: bool) -> Iterator[tuple[str, Callable[[Inputs], Inputs]]]:
@@ -310,14 +315,6 @@ def reaches_all(subject: Subject, case: Case) -> None:
                 influence(subject, inputs, positions(inputs, memory) == key, what, memory, before).expect_moved(rows)
 
 
-@check("attention.cross", TWO_SEQUENCES, most=2)
-def reads_memory(subject: Subject, case: Case) -> None:
-    inputs = subject.draw(case, cross=True)
-    influence(subject, inputs, everywhere(inputs, True), "changing all of the second sequence", True).expect_moved(
-        everywhere(inputs)
-    )
-
-
 @check("attention.cross", TWO_SEQUENCES, INNER, structural=True)
 def inner_cross(subject: Subject, case: Case) -> None:
     subject = precise(subject)
@@ -383,6 +380,14 @@ def inner_cross(subject: Subject, case: Case) -> None:
                 "No attention of this layer reads the second sequence.",
                 "Its second attention takes keys and values from the decoder's own sequence.",
             )
+
+
+@check("attention.cross", TWO_SEQUENCES, most=2)
+def reads_memory(subject: Subject, case: Case) -> None:
+    inputs = subject.draw(case, cross=True)
+    influence(subject, inputs, everywhere(inputs, True), "changing all of the second sequence", True).expect_moved(
+        everywhere(inputs)
+    )
 
 
 def _layer(site: Site) -> tuple[str, ...]:

@@ -19,7 +19,7 @@ def _ways(subject: Subject) -> list[Port | None]:
 @check("batch.independent", BATCHED, over=_ways)
 def independent(subject: Subject, case: Case, port: Port | None) -> None:
     require(case.batch > 1, "one sample has no neighbour")
-    inputs, rows = dressed(subject, case, port)
+    inputs, rows = dressed(subject, case, port, flag=True)
     first = (torch.arange(case.batch) == 0)[:, None]
     out = subject(inputs)
     for memory in [False] + [True] * inputs.cross:

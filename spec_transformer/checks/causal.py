@@ -7,10 +7,11 @@ from ..primitives.agreement import expect_same
 from ..primitives.dependence import influence, picture, positions
 from ..primitives.probing import precise, sites_in, traced
 from ..primitives.trace import record
-from ..subject import Subject
+from ..subject import Port, Subject
 from ..subject.routes import Route, describe, made_causal, must_read, routes
 from .draws import causal_inputs
-from .needs import ATTENDS, CAUSAL, INNER
+from .needs import ATTENDS, CAUSAL, INNER, PLAIN_FUNCTION
+from .oracle import extremes
 from .registry import Need, check, require
 
 TRAINS = Need("it has no train mode", lambda subject: isinstance(subject.obj, torch.nn.Module))
@@ -26,6 +27,18 @@ def no_leak(subject: Subject, case: Case, route: Route) -> None:
     moved.expect_moved(future)
 
 
+@check("causal.no-leak", CAUSAL, PLAIN_FUNCTION, over=routes, most=2)
+def no_leak_at_extremes(subject: Subject, case: Case, route: Route) -> None:
+    require(case.length > 1 and not isinstance(route, Port), "one token has no future")
+    _, inputs = causal_inputs(subject, case, route)
+    future = positions(inputs) >= case.split
+    for scores, extreme in extremes(subject, inputs).items():
+        what = f"with scores {scores}, changing the tokens from {case.split} on{describe(route)}"
+        moved = influence(subject, extreme, future, what)
+        if moved.before.isfinite().all():  # else it is softmax.stable that fails
+            moved.expect_still(~future)
+
+
 @check("causal.no-leak", CAUSAL, TRAINS, over=routes, most=2)
 def no_leak_in_training(subject: Subject, case: Case, route: Route) -> None:
     require(case.length > 1, "one token has no future")
@@ -34,20 +47,6 @@ def no_leak_in_training(subject: Subject, case: Case, route: Route) -> None:
     influence(
         subject, inputs, future, f"in train mode, changing the tokens from {case.split} on{describe(route)}"
     ).expect_still(~future)
-
-
-@check("causal.sees-past", CAUSAL, over=routes)
-def sees_past(subject: Subject, case: Case, route: Route) -> None:
-    readers = must_read(subject, case.length, causal=True)
-    if not ATTENDS.holds(subject):  # a recurrence may forget
-        readers = readers.triu(-1)
-    subject, inputs = causal_inputs(subject, case, route)
-    before = subject(inputs)
-    for key in {0, case.split - 1}:
-        moved = influence(
-            subject, inputs, positions(inputs) == key, f"changing token {key}{describe(route)}", before=before
-        )
-        moved.expect_moved(readers[:, key].expand(case.batch, -1))
 
 
 @check("causal.sees-past", CAUSAL, INNER, over=routes, structural=True)
@@ -69,6 +68,20 @@ def attends_to_itself(subject: Subject, case: Case, route: Route) -> None:
                 picture=picture(torch.ones_like(reads).tril(), reads),
                 root=True,
             )
+
+
+@check("causal.sees-past", CAUSAL, over=routes)
+def sees_past(subject: Subject, case: Case, route: Route) -> None:
+    readers = must_read(subject, case.length, causal=True)
+    if not ATTENDS.holds(subject):  # a recurrence may forget
+        readers = readers.triu(-1)
+    subject, inputs = causal_inputs(subject, case, route)
+    before = subject(inputs)
+    for key in {0, case.split - 1}:
+        moved = influence(
+            subject, inputs, positions(inputs) == key, f"changing token {key}{describe(route)}", before=before
+        )
+        moved.expect_moved(readers[:, key].expand(case.batch, -1))
 
 
 @check("causal.prefix", CAUSAL, over=routes)

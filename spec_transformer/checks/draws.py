@@ -55,11 +55,11 @@ def unmasked_or_ports(subject: Subject) -> list[Port | None]:
     return [None, *subject.ports]
 
 
-def dressed(subject: Subject, case: Case, port: Port | None) -> tuple[Inputs, Tensor]:
-    """Inputs with padding on this port, or else with the causal flag on every other seed, and their real rows."""
+def dressed(subject: Subject, case: Case, port: Port | None, flag: bool = False) -> tuple[Inputs, Tensor]:
+    """Inputs with padding on this port, and their real rows. With no port, `flag` raises the causal flag on odd seeds."""
     inputs = subject.draw(case, cross=port.memory if port else bool(case.memory) and not subject.bare)
     if port is None or inputs.length_of(port.memory) < 2:
-        flagged = "causal" in subject.convention.roles and case.seed % 2 == 1
+        flagged = flag and "causal" in subject.convention.roles and case.seed % 2 == 1
         return replace(inputs, causal=flagged), real_rows(subject, inputs, None, None)
     keep = right_padding(subject, inputs, case, port)
     return inputs.masked(port, keep), real_rows(subject, inputs, port, keep)

@@ -3,7 +3,6 @@
 from functools import partial
 
 import torch
-from torch import Tensor
 
 from ..data.case import Case
 from ..data.names import says
@@ -12,7 +11,7 @@ from ..primitives.dependence import influence, positions
 from ..primitives.probing import precise, traced
 from ..primitives.sites import mixers
 from ..primitives.stream import Merge, feed_forwards, merges
-from ..primitives.trace import Node, Span, Trace
+from ..primitives.trace import Replayed, Span, Trace
 from ..primitives.violation import Violation
 from ..subject import Subject
 from ..subject.modules import type_name
@@ -22,10 +21,6 @@ from .needs import LAYERED
 from .registry import Need, check, require
 
 _ROUTING = frozenset("topk nonzero argmax argsort sort one_hot bincount".split())
-
-
-def _replayer(trace: Trace, starts: list[Node], end: Node, x: Tensor) -> Tensor:
-    return trace.replay(end, dict.fromkeys(starts, x))
 
 
 def _named(trace: Trace) -> list[Span]:
@@ -81,7 +76,7 @@ def _parts(subject: Subject, core: bool) -> list[Subject]:
     ]
     for span, start, end, nodes in stretches:
         products = [node for node in nodes if node.product and node.sources and node.bit & end.ancestors]
-        path = span.path if span else products[0].module.rpartition(".")[0]
+        path = span.path if span else products[0].module
         entries = [
             node.live[0] for node in products if not any(other.bit & node.live[0].ancestors for other in products)
         ]
@@ -94,10 +89,10 @@ def _parts(subject: Subject, core: bool) -> list[Subject]:
             and products[-1].value.numel() == entries[0].value.numel()
         ):
             parts.append(
-                standalone(subject, path, "layer", partial(_replayer, trace, entries, products[-1]), entries[0].value)
+                standalone(subject, path, "layer", Replayed(trace, tuple(entries), products[-1]), entries[0].value)
             )
         elif products:
-            parts.append(standalone(subject, path, "layer", partial(_replayer, trace, [start], end), start.value))
+            parts.append(standalone(subject, path, "layer", Replayed(trace, (start,), end), start.value))
     return parts
 
 

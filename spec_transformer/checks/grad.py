@@ -18,7 +18,7 @@ from ..primitives.trace import record
 from ..primitives.violation import Inapplicable, Violation
 from ..subject import Inputs, Port, Subject
 from ..subject.inputs import spread
-from ..subject.modules import attributes, children, join, weights
+from ..subject.modules import attributes, children, inside, join, owner, weights
 from .draws import dressed, noise, unmasked_or_ports
 from .needs import PLAIN_FUNCTION
 from .oracle import oracle
@@ -95,7 +95,7 @@ def _moved(subject: Subject, inputs: Inputs, direction: dict[str, Tensor], step:
 def matches_numeric(subject: Subject, case: Case, port: Port | None) -> None:
     """The error of a finite difference is measured by how far two steps disagree."""
     subject = precise(subject)
-    inputs, rows = dressed(subject, case, port)
+    inputs, rows = dressed(subject, case, port, flag=True)
     out = subject(inputs)
     require(out.isfinite().all(), "its output is not finite")
     upstream = noise(out, case, 4) * spread(rows, out)
@@ -133,7 +133,7 @@ def matches_numeric(subject: Subject, case: Case, port: Port | None) -> None:
 )
 def matches_reference_gradient(subject: Subject, case: Case, port: Port | None) -> None:
     """In 16 bits the float64 reference stands in for finite differences."""
-    inputs, _ = dressed(subject, case, port)
+    inputs, _ = dressed(subject, case, port, flag=True)
     expected = oracle(subject, inputs)
     upstream = noise(inputs.x, case, 4) * spread(expected.rows, inputs.x)
     grads = gradients(subject, inputs, lambda out: upstream)
@@ -248,21 +248,14 @@ def reaches_parameters(subject: Subject, case: Case) -> None:
     read = {node.name: node for node in trace.nodes if node.redo is None}
     mentioned = {word for module in subject.modules.values() for word in _words_outside_constructor(type(module))}
     for name in missed:
-        owner = name.rpartition(".")[0]
         users = [node for node in trace.nodes if read.get(name) in node.parents and node.sources]
         if users and not any(node.bit & out.ancestors for node in users for out in trace.returned):
-            raise Violation(
-                f"`{name}` gets no gradient.",
-                f"What `{owner or name}` computes never reaches the output.",
-                _parent(subject, owner),
-            )
-        if (
-            users
-            and any(node.bit & trace.returned[0].ancestors for node in users)
-            and not any(
-                n.name in ("topk", "argmax", "argsort", "sort") and n.ancestors & users[0].bit for n in trace.nodes
-            )
-        ):
+            steps = name.split(".")
+            prefixes = (".".join(steps[:i]) for i in range(1, len(steps) + 1))
+            lost = next(p for p in prefixes if all(grads[other] is None for other in grads if inside(other, p)))
+            cause = f"What `{lost}` computes never reaches the output."
+            raise Violation(f"`{name}` gets no gradient.", cause, owner(subject.modules, lost.rpartition(".")[0]))
+        if users and _counts(subject, inputs, name, case):
             raise Violation(f"`{name}` affects the output and gets no gradient.", context=inputs)
         steps = [step for step in name.split(".") if not step.isdigit()]
         dead = next((step for step in steps if step not in mentioned), None)
@@ -275,11 +268,11 @@ def reaches_parameters(subject: Subject, case: Case) -> None:
             )
 
 
-def _parent(subject: Subject, path: str) -> str:
-    """The nearest module that is the user's own."""
-    while path and type(subject.modules.get(path)).__module__.startswith(("torch.nn", "builtins")):
-        path = path.rpartition(".")[0]
-    return path
+def _counts(subject: Subject, inputs: Inputs, name: str, case: Case) -> bool:
+    """Whether small changes of a weight move the output. Those of one that only picks an expert do not."""
+    direction = {name: noise(weights(subject.obj)[name], case)}
+    usual = subject(inputs).double()
+    return all(not torch.equal(_moved(subject, inputs, direction, step), usual) for step in (STEPS[2], -STEPS[2]))
 
 
 def _is_template(subject: Subject, name: str, step: str) -> bool:

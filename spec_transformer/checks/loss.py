@@ -1,9 +1,11 @@
 """loss: the right token is scored, and ignored ones are not."""
 
+from dataclasses import replace
+
 import torch
 
 from ..data.case import Case
-from ..primitives.dependence import positions
+from ..primitives.dependence import influence, positions
 from ..primitives.loss import SHIFTS, loss_of, scoring, with_ignored
 from ..primitives.probing import precise
 from ..primitives.violation import Violation
@@ -56,3 +58,25 @@ def ignores_padding(subject: Subject, case: Case) -> None:
         cause = next((cause for cause, value in guesses.items() if abs(loss - value) <= allowed), "")
         seen = f"With {int(ignored.sum())} labels set to {label} the loss is {loss:.5g}; the other labels give {left_out:.5g}."
         raise Violation(seen, cause, part="", numbers=(loss, left_out, allowed))
+
+
+@check("loss.shift", SCORES, Need("", lambda subject: subject.facts.get("shifts_labels")), most=1)
+def decoder_input_is_shifted_right(subject: Subject, case: Case) -> None:
+    """Given labels alone, position t must be fed label t - 1, and not the label that it is to predict."""
+    convention = subject.convention
+    as_labels = {role: name for role, name in convention.roles.items() if role != "labels"} | {
+        "x": convention.roles["labels"]
+    }
+    suppliers = {name: supply for name, supply in convention.suppliers.items() if name != as_labels["x"]}
+    fed = replace(subject, convention=replace(convention, roles=as_labels, suppliers=suppliers))
+    inputs = fed.draw(case)
+    moved = influence(fed, inputs, positions(inputs) == case.split - 1, f"changing label {case.split - 1}")
+    try:
+        moved.expect_still(positions(inputs) < case.split)
+    except Violation as violation:
+        violation.cause, violation.part = (
+            "The labels are not shifted right: the decoder is fed what it must predict.",
+            "",
+        )
+        raise
+    moved.expect_moved(positions(inputs) == case.split)

@@ -75,7 +75,7 @@ def forgets_earlier_calls(subject: Subject, case: Case, port: Port | None) -> No
 
 @check("mode.paths-agree", over=unmasked_or_ports, most=3)
 def paths_agree(subject: Subject, case: Case, port: Port | None) -> None:
-    _expect_one_result(subject, *dressed(subject, case, port))
+    _expect_one_result(subject, *dressed(subject, case, port, flag=True))
 
 
 def _additive(subject: Subject) -> list[Port]:

@@ -19,6 +19,7 @@ from ..primitives.formula import expect_finite, expect_formula, holds
 from ..primitives.probing import precise, traced
 from ..primitives.stream import is_norm
 from ..primitives.tolerance import MULTIPLE, floor, gap
+from ..primitives.trace import Replayed
 from ..primitives.violation import Violation
 from ..subject import Inputs, Subject
 from ..subject.modules import attributes, type_name, weights
@@ -83,12 +84,22 @@ def _find(subject: Subject) -> list[Subject]:
             parts.setdefault(
                 (type(module), like.value.shape, *settings, *(p.requires_grad for p in module.parameters())), part
             )
+    for node in trace.nodes if trace else []:
+        inline = node.name in ("layer_norm", "rms_norm", "batch_norm") and node.sources
+        if trace and inline and not any(node in span for span in trace.spans if is_norm(span)):
+            call = Replayed(trace, (node.parents[0],), node)
+            parts.setdefault(node.where, standalone(subject, node.module, "norm", call, node.parents[0].value))
     return list(parts.values())
 
 
 def norms(subject: Subject) -> list[Subject]:
     """The target if it is a norm, or else one of each sort of norm that it calls, at the shape that it calls it with."""
     return subject.once("norms", lambda: _find(subject))
+
+
+def norm_modules(subject: Subject) -> list[Subject]:
+    """Without the calls of torch's own functions, whose formula is not in question."""
+    return [norm for norm in norms(subject) if not isinstance(norm.obj, Replayed)]
 
 
 HAS_NORM = Need("it has no norm", norms)
@@ -172,7 +183,7 @@ def _best_reading(subject: Subject, inputs: Inputs, width: int) -> tuple[dict[nn
     "norm.statistics",
     HAS_NORM,
     Need("its norm is declared to be of another sort", lambda s: s.profile.value("norm") != "other"),
-    on=norms,
+    on=norm_modules,
     most=2,
 )
 def statistics(subject: Subject, case: Case) -> None:
@@ -232,7 +243,7 @@ def _mistaken(mistake: Statistic, x: Tensor, eps: float, dtype: torch.dtype) -> 
     return mistake(x.to(dtype), eps)
 
 
-@check("norm.affine", HAS_NORM, on=norms, most=1)
+@check("norm.affine", HAS_NORM, on=norm_modules, most=1)
 def affine(subject: Subject, case: Case) -> None:
     named = weights(subject.obj)
     require(named, "its norms have no gain or shift")
@@ -280,3 +291,17 @@ def affine(subject: Subject, case: Case) -> None:
                 except Violation as violation:
                     violation.cause = f"`{name}` is not simply added after the gain."
                     raise
+
+
+@check("norm.affine", Need("", lambda s: s.kind == "norm" and {"gain", "shift"} & s.convention.roles.keys()), most=1)
+def affine_arguments(subject: Subject, case: Case) -> None:
+    inputs, roles = subject.draw(case), subject.convention.roles
+    neutral, plain = subject.prepare(inputs).arguments, subject(inputs)
+    change = {name: noise(inputs.x[0, 0], case, 2 + i) * (name in roles) for i, name in enumerate(("gain", "shift"))}
+    unset = {"gain": 1.0, "shift": 0.0}
+    given = {
+        roles[name]: step + neutral.get(roles[name], unset[name]) for name, step in change.items() if name in roles
+    }
+    due = plain * (1 + change["gain"]) + change["shift"]
+    what = "given a gain and a shift, {place} differs from gain * norm(x) + shift"
+    expect_same(subject, inputs, subject(replace(inputs, extra=given)), due, what)

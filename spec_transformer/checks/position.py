@@ -19,7 +19,7 @@ from ..primitives.tolerance import gap, largest
 from ..primitives.violation import Violation
 from ..subject import Inputs, Subject
 from ..subject.layouts import Found
-from ..subject.modules import held, join, type_name, weights
+from ..subject.modules import held, join, type_name, walk, weights
 from ..subject.routes import always_causal
 from .draws import generator, noise
 from .needs import INNER
@@ -36,7 +36,7 @@ def _is(signal: str) -> Callable[[Subject], bool]:
 def _tables(subject: Subject) -> dict[str, list[tuple[str, str]]]:
     """The position tensors that it holds, as (module, name), grouped so that a table and its caches count as one."""
     groups: dict[str, list[tuple[str, str]]] = {}
-    for path, module in subject.modules.items():
+    for path, module in walk(subject.pristine).items():
         steps = [step for step in path.split(".") if not step.isdigit()]
         owned = (
             says("table", *steps[-1:], type_name(module))
@@ -56,6 +56,10 @@ def _tables(subject: Subject) -> dict[str, list[tuple[str, str]]]:
 
 ENCODING = Need("it is no position encoding", lambda subject: subject.kind == "position")
 OF_TOKENS = Need("it is no model of tokens", lambda s: s.kind == "model" and s.profile.value("input") != "features")
+ORDERED = Need(
+    "it is declared to have no position signal",
+    lambda s: not (s.profile.stated("position") and s.profile.value("position") == "none" and not always_causal(s)),
+)
 HOLDS_TABLE = Need("it holds no position table", lambda subject: subject.kind != "position" and _tables(subject))
 SINUSOID = Need("it has no sinusoidal table", lambda subject: _is("sinusoid")(subject) and not weights(subject.obj))
 ADDS_TABLE = Need(
@@ -73,9 +77,10 @@ def _alike_tokens(inputs: Inputs) -> Inputs:
     return inputs.map(lambda t: t[:1, :1].expand_as(t))
 
 
-@check("position.order-matters", OF_TOKENS, most=1)
+@check("position.order-matters", OF_TOKENS, ORDERED, most=1)
 def order_matters(subject: Subject, case: Case) -> None:
     """Swapping the first two tokens does more than swap the first two outputs."""
+    subject = precise(subject)
     inputs = subject.draw(case)
     out = subject(inputs)
     for memory in [False] + [True] * inputs.cross:
@@ -102,12 +107,13 @@ def order_matters(subject: Subject, case: Case) -> None:
                 swapped,
                 out,
                 f"Swapping the first two {side}tokens changes nothing else.",
-                f"No position signal reaches the {side}tokens.",
+                f"No position signal reaches the {side}tokens. If that is meant, say --declare position=none.",
             )
 
 
 @check("position.order-matters", HOLDS_TABLE, most=1)
 def tables_count(subject: Subject, case: Case) -> None:
+    subject = precise(subject)
     inputs = subject.draw(case, cross=not subject.bare)
     out = subject(inputs)
     for tables in _tables(subject).values():
@@ -131,9 +137,10 @@ def tables_count(subject: Subject, case: Case) -> None:
 @check("position.order-matters", OF_TOKENS, HOLDS_TABLE, most=1)
 def added_table_tells_positions_apart(subject: Subject, case: Case) -> None:
     """A causal mask alone gives away the order, and would hide a table that adds the same to every position."""
+    subject = precise(subject)
     inputs = subject.draw(case)
     shapes = [
-        (held(subject.modules[path])[name].shape, join(path, name))
+        (held(walk(subject.pristine)[path])[name].shape, join(path, name))
         for group in _tables(subject).values()
         for path, name in group
     ]
@@ -160,6 +167,7 @@ def added_table_tells_positions_apart(subject: Subject, case: Case) -> None:
 
 @check("position.order-matters", ENCODING)
 def positions_differ_and_samples_do_not(subject: Subject, case: Case) -> None:
+    subject = precise(subject)
     require(case.length > 1, "one position has no order")
     inputs = _alike_tokens(subject.draw(case))
     out = subject(inputs)
@@ -168,10 +176,12 @@ def positions_differ_and_samples_do_not(subject: Subject, case: Case) -> None:
     except Violation as violation:
         if gap(out, out[:, :1]).max() == 0:
             violation.cause = "The table is indexed by the batch axis, not by position."
+            violation.root = True
         raise
     for position in (1, case.length - 1):
+        seen = f"Equal tokens at positions 0 and {position} come out equal."
         expect_unlike(
-            subject, inputs, out[:, position], out[:, 0], f"Equal tokens at positions 0 and {position} come out equal."
+            subject, inputs, out[:, position], out[:, 0], seen, "Every position is given the same encoding.", root=True
         )
 
 
@@ -217,7 +227,7 @@ def _expect_sinusoids(subject: Subject, table: Tensor) -> None:
         expect_formula(
             table[None],
             lambda to: _nearest(table, base)(to)[None],
-            "the table's {place} differs from the formula",
+            "in the table, {place} differs from the formula",
             dtype,
             magnitude=size,
         )
@@ -225,6 +235,7 @@ def _expect_sinusoids(subject: Subject, table: Tensor) -> None:
         guesses = {
             f"The exponent is doubled: wavelengths grow as with base {base**2:g}, not {base:g}.": (base**2, 0.0),
             f"The exponent is halved: wavelengths grow as with base {base**0.5:g}, not {base:g}.": (base**0.5, 0.0),
+            "All features have the same frequency: the exponent is 0, as after an integer division.": (1.0, 0.0),
             "Each cosine has its own frequency; it must share that of its sine.": (base, 0.5),
             "The exponent is doubled, and each cosine has its own frequency.": (base**2, 0.5),
             "The exponent has the wrong sign: frequencies rise from 1, where they must fall.": (1 / base, 0.0),
@@ -252,10 +263,10 @@ def sinusoid(subject: Subject, case: Case) -> None:
     zeros = inputs if subject.stream.tokens else inputs.map(torch.zeros_like)
     table = subject(zeros)
     _expect_sinusoids(subject, table[0])
-    expect_same(subject, zeros, table, table[:1].expand_as(table), "the table's {place} differs from sample 0's")
+    expect_same(subject, zeros, table, table[:1].expand_as(table), "in the table, {place} differs from sample 0's")
     stop = subject.lengths.nearest(case.split)
     expect_same(
-        subject, zeros, subject(zeros.span(0, stop)), table[:, :stop], f"at length {stop}, the table's {{place}} moved"
+        subject, zeros, subject(zeros.span(0, stop)), table[:, :stop], f"at length {stop}, {{place}} of the table moved"
     )
 
 

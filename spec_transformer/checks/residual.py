@@ -14,6 +14,7 @@ from ..subject.modules import type_name
 from .needs import ATTENDS, LAYERED
 from .registry import Need, check, require
 
+ALONE = " If its caller adds the skip, say --declare residual=none."
 SKIPS = Need("it is declared to have no skips", lambda subject: subject.profile.value("residual") != "none")
 
 
@@ -98,7 +99,7 @@ def skip_path(subject: Subject, case: Case) -> None:
                 if merge is None
                 else "With the feed-forward silenced, the attention does not count."
             )
-            raise Violation(seen, "The attention's input is not added to its output.", owner.path)
+            raise Violation(seen, "The attention's input is not added to its output." + ALONE * (not found), owner.path)
         own.setdefault(merge, anchor)
     for (merge, anchor), following in itertools.zip_longest(own.items(), list(own)[1:]):
         layer = layer_around(trace, merge.total)
@@ -149,10 +150,6 @@ def _expect_unbroken(trace: Trace, found: list[Merge], first: Merge, end: Node, 
 
 def _expect_plain_skips(subject: Subject, trace: Trace, found: list[Merge], attending: list[Merge]) -> None:
     stated = subject.profile.value("residual") if subject.profile.stated("residual") else None
-    if stated in ("pre-norm", "post-norm") and placement(trace) != stated:
-        raise Violation(
-            f"Its layers are {placement(trace) or 'without norms'}, and are stated to be {stated}.", part=""
-        )
     for merge in found if trace.spans else []:
         layer = layer_around(trace, merge.total) or trace.spans[-1]
         first = next((other for other in attending if other.total in layer), None)
@@ -185,3 +182,7 @@ def _expect_plain_skips(subject: Subject, trace: Trace, found: list[Merge], atte
                 layer.path if layer else "",
                 outer.total.where,
             )
+    if stated in ("pre-norm", "post-norm") and placement(trace) != stated:
+        raise Violation(
+            f"Its layers are {placement(trace) or 'without norms'}, and are stated to be {stated}.", part=""
+        )

@@ -1,5 +1,8 @@
 """softmax: the weights are a distribution over the keys, at any size of score."""
 
+import math
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
@@ -20,23 +23,32 @@ from .oracle import EXTREME, extremes, oracle
 from .registry import check, require
 
 
-def expect_distribution(weights: Tensor, rows: Tensor, when: str = "", exact: Tensor | None = None) -> None:
-    """`weights` has queries and keys as its last two axes. `exact` is how far rounding the scores can move a sum."""
-    allowed = MULTIPLE * torch.finfo(weights.dtype).eps
+def expect_distribution(weights: Tensor, rows: Tensor, when: str = "") -> None:
+    """`weights` has queries and keys as its last two axes. A weight is as exact as its logarithm."""
+    allowed = (
+        MULTIPLE * torch.finfo(weights.dtype).eps * (1 + math.log(weights.size(-1)) * (weights.dtype.itemsize >= 4))
+    )
     sums = weights.double().sum(-1)
     errors = gap(sums, torch.ones_like(sums)).where(rows, 0.0)
     if errors.max() > allowed:
         total = sums[worst(errors)].item()
         over_queries = weights.size(-2) > 1 and gap(weights.double().sum(-2), torch.ones(1).to(sums)).max() < allowed
         cause = "The softmax runs over the queries, not the keys: it is the columns that sum to 1." * bool(over_queries)
-        raise Violation(f"A query's weights sum to {total:.4g}{when}.", cause, numbers=(total, 1.0, allowed))
+        raise Violation(
+            f"A query's weights sum to {total:.7g}{when}.",
+            cause,
+            numbers=(total, 1.0, allowed),
+            vague=math.isnan(total),
+        )
     if (lowest := weights.where(rows[..., None], 0.0).min().item()) < -allowed:
         raise Violation(f"A weight is {lowest:.3g}{when}.", numbers=(lowest, 0.0, allowed))
 
 
 @check("softmax.rows-sum-to-one", PLAIN_FUNCTION, over=unmasked_or_ports)
 def rows_sum_to_one(subject: Subject, case: Case, port: Port | None) -> None:
-    inputs, _ = dressed(subject, case, port)
+    inputs, _ = dressed(subject, case, port, flag=True)
+    if port or inputs.causal:  # whether large hidden scores count is the masks' question
+        inputs = replace(inputs, x=inputs.x / 4)
     rows = oracle(subject, inputs).rows[:, None]
     expect_distribution(recovered_weights(subject, inputs), rows, f" under `{port.name}`" if port else "")
 
@@ -70,7 +82,19 @@ def _expect_site_distribution(site: Site, when: str) -> None:
                 else f"The weights go through `{later[0].name}` after the softmax"
             )
             raise site.violation(violation.seen, f"{cause}, and nothing normalises them again.", at=later[0]) from None
-        raise site.violation(violation.seen, violation.cause) from None
+        raise site.violation(violation.seen, violation.cause or _wrong_axis(site)) from None
+
+
+def _wrong_axis(site: Site) -> str:
+    weights = site.weights.value
+    ones = [
+        axis for axis in range(weights.ndim) if weights.size(axis) > 1 and (weights.sum(axis) - 1).abs().max() < 1e-3
+    ]
+    return (
+        f"The softmax runs over axis {ones[0]} of scores shaped {tuple(weights.shape)}; the keys are axis {site.key_axis}."
+        if ones
+        else ""
+    )
 
 
 def _single_tile(site: Site, found: list[Site]) -> bool:

@@ -4,11 +4,13 @@ import json
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from .catalogue import select
 from .errors import NoVerdict, unknown
 
 Origin = Literal["declared", "known", "name", "config", "probed"]
 KINDS = ("attention-function", "attention-module", "norm", "position", "layer", "model")
 MASK_MEANINGS = ("true=keep", "true=hide", "1=keep", "1=hide", "additive", "lengths")
+TYPE_NAMES = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 PATTERNS = ("full", "window", "blocks", "sparse")
 RESIDUALS = ("pre-norm", "post-norm", "plain", "normalised", "none")
 
@@ -74,9 +76,13 @@ KEYS: dict[str, Key] = {
     "cache": Key("how the cache is driven, or false to leave it alone", (str, bool), convention=False),
     "loss_shift": Key("how far the loss shifts its labels: 1, or 0 if the caller has shifted them", (int,)),
     "ignored_label": Key("the label that the loss leaves out", (int,)),
-    "exempt": Key("exempt.CHECK gives the reason why that check's sentence is not meant to hold", (str,)),
+    "exempt": Key(
+        "exempt.CHECK gives the reason why that check's sentence is not meant to hold", (str,), convention=False
+    ),
     "lengths": Key("the lengths that the target accepts", (str,), convention=False),
     "dtype": Key("the dtype that was used, where float32 is refused", (str,), convention=False),
+    "head_widths": Key("the head sizes that a kernel accepts", (str,), convention=False),
+    "device": Key("the device that was used, where the CPU is refused", (str,), convention=False),
     "refuses": Key("cases that the target answered with an exception", (str,), convention=False),
 }
 
@@ -86,14 +92,15 @@ def parse_declaration(key: str, value: Any) -> Any:
     spec = KEYS.get(key.partition(".")[0])
     if spec is None:
         raise unknown("profile entry", key, KEYS)
-    if isinstance(value, str) and value not in spec.accepts:
+    if key.startswith("exempt"):
+        select([key.partition(".")[2]])
+    if isinstance(value, str) and value not in spec.accepts and spec.accepts != (str,):
         value = _typed(value)
     if float in spec.accepts and type(value) is int:
         value = float(value)
     if type(value) in spec.accepts or (isinstance(value, str) and value in spec.accepts):
         return value
-    names = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
-    wanted = ", ".join(names.get(option, option) for option in spec.accepts)
+    wanted = ", ".join(TYPE_NAMES.get(option, option) for option in spec.accepts)
     raise NoVerdict(f"{key} cannot be {value!r}. It takes: {wanted}.")
 
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ..checks.draws import causal_inputs, holes
+from ..checks.mask import padded
 from ..checks.needs import is_plain_function
 from ..checks.oracle import Oracle, oracle
 from ..data.case import Case
@@ -57,9 +58,17 @@ def leak(subject: Subject, case: Case, route: Any, violation: Violation) -> None
             leaking[1] if leaking else _observed(viewed, inputs), leaking[0] if leaking else None
         )
     if leaking:
-        violation.part = leaking[0].softmax.module
+        _blame_mask(leaking[0], violation)
     if mode is not subject and violation.cause:
         violation.cause = f"In train mode only: {violation.cause[0].lower()}{violation.cause[1:]}"
+
+
+def _blame_mask(site: Site, violation: Violation) -> None:
+    """The fault lies where the mask was made, which may be far above the attention that gets it."""
+    mask = site.mask
+    violation.part = site.softmax.module
+    if mask is not None and mask.where and "/spec_transformer/subject/" not in mask.where[0]:
+        violation.part, violation.where = mask.module, mask.where
 
 
 def _beside_attention(site: Site) -> str:
@@ -92,11 +101,20 @@ def _shape_of_leak(strength: Tensor, site: Site | None) -> str:
     if not future[1:].any():
         return "The first position has no key to read, so its weight spreads over the hidden ones."
     if torch.equal(future, band):
+        if (
+            ahead == length - 1
+            and site
+            and any(node.name in ("tril", "triu") for node in site.trace.among(site.logits.ancestors))
+        ):
+            return "A look-ahead mask is made and reaches the scores, but does not lower them to -inf."
         if ahead == length - 1:
             return "There is no look-ahead mask: every position sees all later ones."
         if ahead == back:
             return f"The window is two-sided: every position sees {ahead} ahead as well as {back} back."
         return f"Every position sees exactly {'one token' if ahead == 1 else f'{ahead} tokens'} ahead. The mask's diagonal is off by {ahead}."
+    blocks = torch.arange(length) // (ahead + 1)
+    if torch.equal(future, (blocks[:, None] == blocks).triu(1)):
+        return f"There is no look-ahead mask inside each block of {ahead + 1} positions."
     first = int(pairs[:, 1].min())
     if first > 3:
         restarts = future[0, first] and (first + 1 == length or not future[0, first + 1])
@@ -107,6 +125,12 @@ def _shape_of_leak(strength: Tensor, site: Site | None) -> str:
 
 
 def draw_combined(subject: Subject, case: Case, way: Any, violation: Violation) -> None:
+    if isinstance(way, tuple):
+        inputs, _ = padded(precise(subject), subject.probe, way[1])
+        for site in sites(record(precise(subject), made_causal(subject, inputs, way[0]))):
+            if not site.cross and "x" in site.queries.sources and site.matrix().triu(1).any():
+                _blame_mask(site, violation)
+                break
     if isinstance(way, tuple) and case.length <= LARGEST_PICTURE and not way[1].memory and way[1].pad_id is None:
         inputs = subject.draw(case)
         keep = holes(subject, inputs, case, way[1])
@@ -198,3 +222,10 @@ def wrong_formula(subject: Subject, case: Case, way: Any, violation: Violation) 
         expected, scale=inputs.values.size(-1) ** -0.5
     )  # type: ignore[union-attr]
     violation.cause = next((cause for cause, guess in guesses.items() if guess.agrees(subject, out)), "")
+    reads = (recovered_weights(subject, inputs) > 0).any(1)[0].cpu()
+    due, rows = expected.allowed[0, 0].cpu(), expected.rows[0, :, None].cpu()
+    if not violation.cause and len(wrong := ((reads != due) & rows).nonzero()):
+        query, key = wrong[0].tolist()
+        does = "reads" if reads[query, key] else "does not read"
+        violation.cause = f"The mask is wrong from query {query} on, which {does} key {key}."
+        violation.picture = picture(due & rows, reads & rows) if max(due.shape) <= LARGEST_PICTURE else None

@@ -2,6 +2,8 @@
 
 from fnmatch import fnmatch
 
+from ..primitives.violation import Violation
+
 # Most specific first. A failure is folded under the first earlier one that can have caused it.
 _OUTPUTS = [
     "attention.matches-reference",
@@ -31,7 +33,7 @@ EXPLAINS: dict[str, list[str]] = {
     "attention.scale": [*_OUTPUTS, "mask.zero-weight", "grad.matches-numeric"],
     "position.relative": ["position.*", "cache.*", "numerics.*"],
     "batch.independent": [*_PATTERNS, "position.*"],
-    "causal.no-leak": _PATTERNS,
+    "causal.no-leak": [*_PATTERNS, "position.order-matters"],
     "mask.window": _PATTERNS,
     "mask.combines": _PATTERNS,
     "mask.zero-weight": _PATTERNS,
@@ -55,12 +57,29 @@ EXPLAINS: dict[str, list[str]] = {
 }
 
 
-def fold(failed: list[str], roots: list[str]) -> dict[str, str]:
-    """Each failed check's headline; the empty string for a headline itself. A root explains everything."""
-    order = [*roots, *EXPLAINS]
+# Among failures that show only a NaN or a missing influence, these say the most.
+CLEAREST = [
+    "softmax.stable",
+    "attention.cross",
+    "causal.no-leak",
+    "causal.sees-past",
+    "attention.reaches-all",
+    "mask.padding-neutral",
+]
+
+
+def fold(failed: dict[str, Violation]) -> dict[str, str]:
+    """Each failed check's headline; the empty string for a headline itself."""
+
+    def rank(id: str) -> tuple[bool, bool, int]:
+        order = [*CLEAREST, *EXPLAINS] if failed[id].vague else list(EXPLAINS)
+        return not failed[id].root, failed[id].vague, order.index(id) if id in order else len(order)
+
+    def explains(earlier: str, id: str) -> bool:
+        return failed[earlier].root or failed[id].vague or any(fnmatch(id, p) for p in EXPLAINS.get(earlier, []))
+
     follows: dict[str, str] = {}
-    for id in sorted(failed, key=lambda id: order.index(id) if id in order else len(order)):
-        explaining = (e for e in follows if e in roots or any(fnmatch(id, pattern) for pattern in EXPLAINS.get(e, [])))
-        earlier = next(explaining, "")
+    for id in sorted(failed, key=rank):
+        earlier = next((earlier for earlier in follows if explains(earlier, id)), "")
         follows[id] = follows.get(earlier) or earlier
     return follows

@@ -16,12 +16,8 @@ from ..subject import Inputs, Subject
 from ..subject.modules import attributes, held, join
 
 
-def _blame(subject: Subject, node: Node, violation: Violation, cause: str) -> None:
-    path = node.module
-    while path and type(subject.modules[path]).__module__.startswith("torch.nn") and not subject.modules[path]._modules:
-        path = path.rpartition(".")[0]
-        path = path if path in subject.modules else path.rpartition(".")[0]
-    violation.cause, violation.part, violation.where = cause, path, node.where
+def _blame(node: Node, violation: Violation, cause: str) -> None:
+    violation.cause, violation.part, violation.where = cause, node.module, node.where
 
 
 def randomness(subject: Subject, case: Case, port: Any, violation: Violation) -> None:
@@ -37,7 +33,6 @@ def randomness(subject: Subject, case: Case, port: Any, violation: Violation) ->
         ):
             dropout = "Dropout stays on in eval mode: this call is not told the mode."
             _blame(
-                subject,
                 a,
                 violation,
                 dropout if "dropout" in a.name else f"`{a.name or 'a new weight'}` draws random numbers in eval mode.",
@@ -79,7 +74,7 @@ def written_argument(subject: Subject, case: Case, port: Any, violation: Violati
             and (node.parents[0].redo is None or node.parents[0].name == "view")
             and not node.parents[0].name.count(".")
         ):
-            _blame(subject, node, violation, f"{violation.cause[:-1]}, by `{node.name}`.")
+            _blame(node, violation, f"{violation.cause[:-1]}, by `{node.name}`.")
             return
 
 
@@ -105,11 +100,10 @@ def mixed_batch(subject: Subject, case: Case, port: Any, violation: Violation) -
                 )
                 if over_batch and not reshaped:
                     break
-                _blame(subject, a, violation, cause)
+                _blame(a, violation, cause)
                 return
     if over_batch:
         _blame(
-            subject,
             over_batch.softmax,
             violation,
             "Attention runs across the batch: it expects (time, batch, width) and is given (batch, time, width), or the reverse.",
@@ -134,14 +128,8 @@ def cut_gradient(subject: Subject, case: Case, way: Any, violation: Violation) -
             for name in ("queries", "keys", "values", "weights")
             if getattr(site, name).free & node.bit
         }
-        _blame(
-            subject,
-            node,
-            violation,
-            f"The {named.pop() if len(named) == 1 else 'tensor here'} {'is' if not len(named) == 0 else 'are'} detached, so no gradient flows through.".replace(
-                "here are", "here is"
-            ),
-        )
+        what = f"The {named.pop()} are" if len(named) == 1 else "A tensor on this line is"
+        _blame(node, violation, f"{what} detached, so no gradient flows through.")
         return
     tracked = violation.context.map(lambda t: t.clone().requires_grad_(t.is_floating_point()))
     todo, seen = [subject.fresh().run(tracked, grad=True).out.grad_fn], set()

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from ..checks.draws import for_port, holes, real_rows, right_padding
-from ..checks.mask import expect_hidden
+from ..checks.mask import expect_hidden, padded
 from ..data.case import Case
-from ..primitives.dependence import everywhere, movement, picture, strengths
+from ..primitives.dependence import everywhere, movement, picture, positions, strengths
 from ..primitives.formula import fails
 from ..primitives.probing import precise, probe_inputs
 from ..primitives.sites import Site, sites
@@ -50,6 +50,34 @@ def mask_fault(subject: Subject, case: Case, port: Any, violation: Violation) ->
             violation.cause = f"`{port.name}` is applied to the queries, not the keys: only the padded rows change."
     if not violation.cause or not changed.any():
         _at_sites(subject, idle, masked, port, violation)
+
+
+def early_maximum(subject: Subject, case: Case, way: Any, violation: Violation) -> None:
+    """A softmax by hand that takes each row's maximum over hidden scores too."""
+    subject = precise(subject)
+    inputs = padded(subject, subject.probe, way)[0] if isinstance(way, Port) else probe_inputs(subject)
+    for site in sites(record(subject, replace(inputs, causal=way == "flag"))):
+        peak = next((node for node in site.path if node.name in ("max", "amax")), None)
+        masks = [
+            node for node in site.path if node.name in ("masked_fill", "where") and node.index < site.softmax.index
+        ]
+        if peak and masks and peak.index < masks[0].index:
+            violation.cause = "Each row's maximum is taken before masking, so a large hidden score drowns the others."
+            violation.part, violation.where = peak.module, peak.where
+            return
+
+
+def off_by_one(subject: Subject, case: Case, port: Any, violation: Violation) -> None:
+    if violation.cause or not isinstance(port, Port) or port.pad_id is not None:
+        return
+    plain = probe_inputs(subject, port.memory)
+    keep = positions(plain, port.memory) < 3
+    read = (
+        (strengths(subject, plain.masked(port, keep), port.memory) > 0)[:, : None if port.memory else 3].any(1).any(0)
+    )
+    if read.nonzero().flatten().tolist() in ([0, 1], [0, 1, 2, 3]):
+        which = "The first padded key is still read" if read[3] else "The last real key is hidden too"
+        violation.cause = f"{which}: the comparison with the length is off by one."
 
 
 def _inverted(subject: Subject, plain: Inputs, port: Port, keep: Tensor) -> str:

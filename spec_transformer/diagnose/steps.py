@@ -98,11 +98,13 @@ def _compare_sites(subject: Subject, inputs: Inputs, before: list[int], stop: in
                 else "A step's queries differ from the full pass's: its position is wrong."
             )
         elif len(got["keys"]) < stop:
-            reach = int(due[-1].sum())
-            violation.cause = (
-                f"A step reads {len(got['keys'])} keys, where the full pass reads {reach}: the cache loses entries."
-                * (len(got["keys"]) < reach)
-            )
+            held, reach = len(got["keys"]), int(due[-1].sum())
+            if held < reach:
+                violation.cause = (
+                    f"A step is given {held} keys, where the full pass reads {reach}: the cache loses some."
+                )
+            elif not _near(got["keys"], want["keys"][-held:]):
+                violation.cause = f"The cache is cut to {held} keys, and they are not the latest ones."
         elif not _near(*cached["keys"]):
             kept = _near(*(t.norm(dim=-1) for t in cached["keys"]))
             violation.cause = (

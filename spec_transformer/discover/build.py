@@ -96,6 +96,7 @@ class Builder:
     sizes: Sizes
     arguments: dict[str, Any] = field(default_factory=dict)
     keep_defaults: bool = False
+    fill_unset: bool = False
     facts: dict[str, Any] = field(default_factory=dict)
     flags: dict[str, bool] = field(default_factory=dict)
     imports: dict[str, str] = field(default_factory=dict)
@@ -135,7 +136,8 @@ class Builder:
 
     def _roles(self, maker: Any, wanted: list[Parameter]) -> dict[str, str | None]:
         roles = {p.name: role("constructor", p.name) for p in wanted}
-        widths = [name for name, found in roles.items() if found == "width"]
+        unset = [p.name for p in wanted if p.default is None]
+        widths = [name for name, found in roles.items() if found == "width" and name not in unset]
         hidden = [name for name, found in roles.items() if found == "hidden"]
         name = type_name(maker)
         inner = "width" if says("attention", name) and not says("layer", name) else "ff"
@@ -166,23 +168,25 @@ class Builder:
             return part
         if p.boolean:
             return USUAL.get(found or "", False) is True if p.required else REQUIRED
-        if hasattr(self.sizes, found or ""):
-            size = getattr(self.sizes, found or "")
-            if p.required or (found == "kv_heads" and p.default in (None, -1) and not self.keep_defaults):
-                return size
-            number = type(p.default) in ((int, float) if found == "dropout" else (int,)) and p.default >= (
-                found != "dropout"
-            )
-            if found == "kv_heads" and p.default == 1:
-                return REQUIRED
-            return size if number and (found == "dropout" or not self.keep_defaults) else REQUIRED
+        if found and hasattr(self.sizes, found):
+            return getattr(self.sizes, found) if self._overrides(p, found) else REQUIRED
         if not p.required:
             return REQUIRED
         if found == "scale":
             return self.sizes.head_width ** (0.5 if "temp" in p.name else -0.5)
         if found == "dtype":
             return torch.float32
-        return USUAL.get(found or "", {"int": self.sizes.heads, "float": 0.1}.get(p.annotation, REQUIRED))
+        guess = self.sizes.width if self.fill_unset and not p.annotation and len(self._making) > 1 else REQUIRED
+        return USUAL.get(found or "", {"int": self.sizes.heads, "float": 0.1}.get(p.annotation, guess))
+
+    def _overrides(self, p: Parameter, found: str) -> bool:
+        """Whether to give a size. A default of None or -1 is derived or switched off, unless nothing works without."""
+        if p.required or (found == "dropout" and type(p.default) in (int, float)):
+            return True
+        if p.default is None or p.default in (0, -1):
+            needed = found in ("width", "heads", "depth", "length", "vocab") or (found == "ff" and p.default == 0)
+            return (needed and self.fill_unset) or (found == "kv_heads" and not self.keep_defaults)
+        return type(p.default) is int and p.default > (found == "kv_heads") and not self.keep_defaults
 
     def _classes(self) -> list[type]:
         return [value for value in self.scope.values() if isinstance(value, type) and value not in self._making]
@@ -264,16 +268,17 @@ def scope_of(obj: Any) -> dict[str, Any]:
 
 
 def builders(maker: Any, sizes: Sizes, arguments: dict[str, Any]) -> Iterator[Builder]:
-    """Ways to build it, best first: small; to fit the sizes that its file keeps as globals; plainer; as it defaults."""
+    """Ways to build it, best first: small; with unset sizes given; to fit the sizes that its file keeps as globals; plainer; as it defaults."""
     scope = scope_of(maker)
     asked = {role("constructor", name): value for name, value in arguments.items() if type(value) is int}
     sizes = replace(sizes, **{found: value for found, value in asked.items() if found in ("width", "heads")})
     yield Builder(scope, sizes, arguments)
+    yield Builder(scope, sizes, arguments, fill_unset=True)
     constants = {role("constructor", name): value for name, value in scope.items() if type(value) is int}
     if fitted := {found: value for found, value in constants.items() if found in ("width", "heads", "vocab")}:
         yield Builder(scope, replace(sizes, **fitted), arguments)
     if constructor_parameters(maker):
-        yield Builder(scope, replace(sizes, length=12, kv_heads=sizes.heads), arguments)
+        yield Builder(scope, replace(sizes, length=12, kv_heads=sizes.heads), arguments, fill_unset=True)
         yield Builder(scope, replace(sizes, ff=sizes.width, window=16, kv_heads=sizes.heads), arguments)
         yield Builder(scope, replace(sizes, width=256, heads=8), arguments, keep_defaults=True)
 

@@ -32,7 +32,11 @@ Maker = Callable[[Any, int], Any]
 
 
 def methods(obj: Any, wanted: str) -> list[str]:
-    return [name for name in dir(type(obj)) if role("method", name) == wanted and callable(getattr(obj, name, None))]
+    return [
+        name
+        for name in dir(type(obj))
+        if name[0] != "_" and role("method", name) == wanted and callable(getattr(obj, name, None))
+    ]
 
 
 def sized(subject: Subject, sizes: Sizes) -> Callable[[Any, int], Any]:
@@ -124,7 +128,7 @@ def _protocols(
         keys = [key for key, value in list(results.items())[1:] if _may_be_cache(value)] if holders else []
         keys.sort(key=lambda key: role("call", str(key)) != "cache")
         for returned in [
-            *itertools.combinations(keys, len(holders)),
+            *itertools.combinations(keys, len(holders) or 1),
             *(itertools.combinations(keys, 2) if len(holders) == 1 else ()),
         ]:
             description = protocol.description.replace(start, "returned and passed back", 1)
@@ -209,11 +213,22 @@ def _score(subject: Subject, inputs: Inputs) -> int:
     except Refused:
         return 1 if subject.cache and (subject.cache.returned or not subject.cache.parameters) else 0
     with suppress(Refused):
+        if subject.cache and subject.cache.whole_prefix and not _reads_cache(subject, inputs, stepped):
+            return 0
         if alike(stepped, subject(inputs.span(0, 4))[:, -1]):
             return 4
         other = subject.redraw(inputs, (torch.arange(inputs.length) < 3).expand(inputs.batch, -1))
         return 2 if alike(stepped, decode(subject.fresh(), other, [3, 4])[:, -1]) or subject.cache.whole_prefix else 3  # type: ignore[union-attr]
     return 2
+
+
+def _reads_cache(subject: Subject, inputs: Inputs, stepped: torch.Tensor) -> bool:
+    """Given the whole prefix, a target that ignores its cache gives the full pass too."""
+    other = subject.redraw(inputs, (torch.arange(inputs.length) < 3).expand(inputs.batch, -1))
+    decoder = Decoder(subject.fresh(), other)
+    decoder.step(3)
+    decoder.inputs = inputs
+    return not alike(decoder.step(4)[:, -1], stepped)
 
 
 def _single_steps(subject: Subject, inputs: Inputs) -> bool:

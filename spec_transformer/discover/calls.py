@@ -57,7 +57,7 @@ class Draft:
     errors: list[Refused] = field(default_factory=list)
 
     def subject(self, convention: Convention, stream: Stream, length: int, **more: Any) -> Subject:
-        heads = {self.facts.get("heads"), self.facts.get("kv_heads")}
+        heads = {self.facts.get("heads"), self.facts.get("kv_heads"), length / self.facts.get("heads", 4)}
         batch, memory = (
             next(size for size in sizes if size not in {*heads, length}) for sizes in ((3, 2, 6), (5, 10, 11))
         )
@@ -78,7 +78,9 @@ class Draft:
         ]
 
     def tokens(self) -> Stream:
-        vocabulary = min((t.num_embeddings for t in token_tables(self.built.obj)), default=self.facts.get("vocab", 16))
+        tables = [table.num_embeddings for table in token_tables(self.built.obj)]
+        known = self.built.only is not None and "vocab" in self.facts
+        vocabulary = self.facts.get("vocab", 16) if known or not tables else min(tables)
         usable = [token for token in range(min(vocabulary, 400)) if token not in self.facts["special"]]
         return Stream(tuple(usable[SMALL_TOKENS:-1] if len(usable) > 3 * SMALL_TOKENS else usable[1:] or usable))
 
@@ -143,7 +145,7 @@ def _first_that_runs(draft: Draft, streams: list[Stream], layout: Layout) -> Sub
     signature, kind = draft.signature, draft.profile.value("kind")
     keys = signature.first("keys")
     qkv = kind == "attention-function" or bool(keys and signature.first("values"))
-    needs_memory = bool(keys) and not qkv and (keys.required or signature.order[0] == keys.name)  # type: ignore[union-attr]
+    needs_memory = bool(keys) and not qkv and (keys.required or signature.parameters[0] is keys)  # type: ignore[union-attr]
     memories: list[Stream | None] = [None]
     if needs_memory:
         memories = [draft.built.memory[0]] if draft.built.memory else [None, *draft.features()]
@@ -213,7 +215,7 @@ def _readable(draft: Draft, subject: Subject) -> Subject | None:
         else [Layout("(BT)D")] * bool(subject.stream.tokens)
     )
     count = len(float_tensors(call.raw))
-    readers = [Output(index, (layout, *others)) for index in range(min(count, 3))]
+    readers = [Output(index, each) for index in range(min(count, 3)) for each in (layout, *others)]
     fitting = [(reader, out) for reader in readers if (out := reader(call.raw, inputs)) is not None]
     same = [reader for reader, out in fitting if out.shape == inputs.x.shape]
     chosen = next(iter(same or [reader for reader, _ in fitting]), None)
@@ -315,10 +317,11 @@ def _optional_memory(draft: Draft, subject: Subject) -> Subject:
         inputs = other.draw(other.probe, cross=True)
         out = attempt(other, inputs)
         if out is not None:
-            used = (
-                subject.bare or says("cross", *subject.modules) or not alike(out, subject(subject.draw(subject.probe)))
-            )
-            return other if used else subject
+            if subject.bare:
+                return other
+            if says("cross", *subject.modules):  # without a memory, that sublayer may attend to the input, unmasked
+                return replace(other, needs_memory=True)
+            return subject if alike(out, subject(subject.draw(subject.probe))) else other
     return subject
 
 

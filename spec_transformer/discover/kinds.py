@@ -10,7 +10,7 @@ from ..data.names import role, says
 from ..data.profile import KINDS, Entry
 from ..primitives.probing import traced
 from ..primitives.sites import mixers
-from ..primitives.stream import feed_forwards, merges
+from ..primitives.stream import feed_forwards, merges, norm_outputs
 from ..subject import Subject
 from ..subject.modules import type_name, walk, weights
 from .facts import token_tables
@@ -70,7 +70,7 @@ def by_structure(subject: Subject, names: list[str]) -> Entry:
         inputs = subject.draw(subject.probe)
         if subject(inputs).shape != inputs.x.shape and (subject.pooled or len(found) > 1):
             return Entry("model", "probed")
-        if not (layered or found or says("layer", *names)):
+        if not (layered or found or norm_outputs(trace) or says("transformer", *names)):
             return Entry("attention-module", "probed")
     return Entry(kind, "name")
 

@@ -17,7 +17,7 @@ from ..primitives.probing import traced
 from ..subject import Inputs, Port, Slot, Subject
 from ..subject.masks import ENCODER_SHAPES, KEY_SHAPES, PAIR_SHAPES
 from .roles import Signature
-from .search import alike, attempt
+from .search import alike, attempt, distance
 from .signatures import entry_point, takes_any
 
 
@@ -27,7 +27,7 @@ class Trial:
     hides: bool  # what it hides loses most of its influence, and what it keeps does not
     neutral: bool  # hiding nothing changes nothing
     acts: bool
-    leak: float
+    exact: bool  # neutral to the last digits
 
     @property
     def good(self) -> bool:
@@ -82,7 +82,8 @@ class Prober:
         usual = self._moved(inputs.masked(port, everything), idle, hidden, keep)
         leak, kept = self._moved(masked, out, hidden, keep), self._moved(masked, out, 0, keep)
         hides = leak <= usual / 20 and 0 < kept < torch.inf and (usual > 0 or port.right_only)
-        return Trial(port, hides, neutral, not alike(out, idle), leak)
+        exact = distance(idle, self.plain) <= 64 * torch.finfo(subject.dtype).eps
+        return Trial(port, hides, neutral, not alike(out, idle), exact)
 
 
 def _must_combine(subject: Subject, port: Port) -> bool:
@@ -109,6 +110,9 @@ def find_masks(subject: Subject, signature: Signature) -> Subject:
         ports.append(port)
         failing = [name for name in failing if name not in {slot.name for slot in port.slots}]
     for name in failing:
+        if not found[name] and "heads" in subject.facts:  # a wrong broadcast runs only where sizes coincide
+            lucky = replace(subject, probe=replace(subject.probe, batch=subject.facts["heads"]))
+            found[name] = _search(subject, name, [Prober(lucky, probers[0].memory)])
         if found[name]:
             ports.append(found[name][0].port)
         elif not (says("source", name) and subject.memory is None and len(named) > 1):
@@ -140,6 +144,8 @@ def _search(subject: Subject, name: str, probers: list[Prober]) -> list[Trial]:
     stated = subject.profile.value(f"mask_shape.{name}", "").split("+")
     families = [[shape] for shape in stated if shape] or [list(KEY_SHAPES), list(PAIR_SHAPES)]
     meanings = _meanings(subject, name)
+    if not stated[0] and not says("padding", name) and says("own", name):
+        families.reverse()
     if meanings == ["lengths"]:
         families = [["BK"]]
     if len(probers) > 1 and not subject.bare and says("source", name) != says("own", name):
@@ -148,6 +154,8 @@ def _search(subject: Subject, name: str, probers: list[Prober]) -> list[Trial]:
     tried: list[Trial] = []
     for prober in probers:
         for shapes in families:
+            if says("padding", name) and not stated[0] and any(t.port.memory == prober.memory for t in good):
+                break
             for shape, meaning in itertools.product(shapes, [good[0].port.slots[0].meaning] if good else meanings):
                 trial = prober(Port((Slot(name, shape, meaning),), prober.memory))
                 tried += [trial] if trial else []
@@ -161,7 +169,7 @@ def _search(subject: Subject, name: str, probers: list[Prober]) -> list[Trial]:
         good = [trial for trial in good if trial.port.per_query]
     slot, prober = good[-1].port.slots[0], next(p for p in probers if p.memory == good[-1].port.memory)
     additive = prober(replace(good[-1].port, slots=(replace(slot, meaning="additive"),)))
-    return good + ([additive] if additive and additive.good and additive not in good else [])
+    return good + ([additive] if additive and additive.good and additive.exact and additive not in good else [])
 
 
 def _joint(names: list[str], prober: Prober) -> list[Port]:

@@ -124,7 +124,11 @@ def _candidates(draft: Draft, names: list[str]) -> Iterator[Subject]:
             else draft.features()
         )
         streams += [Stream(width=2 * stream.width) for stream in streams if stream.width and headed]
-        streams = [draft.tokens(), *streams] if token_tables(obj) else [*streams, draft.tokens()]
+        streams = (
+            [draft.tokens(), *streams]
+            if token_tables(obj) and not headed
+            else [*streams, *[draft.tokens()] * (not headed)]
+        )
         width = stated or draft.sizes.head_width
         tables = table_suppliers(
             [p for p in signature.having("table") if p.required],
@@ -147,9 +151,7 @@ def _candidates(draft: Draft, names: list[str]) -> Iterator[Subject]:
                         repeats_x=True,
                         method=method,
                     )
-                    subject = _classify(
-                        draft, draft.subject(convention, stream, 7, headed=headed and not stream.tokens), rotary, names
-                    )
+                    subject = _classify(draft, draft.subject(convention, stream, 7, headed=headed), rotary, names)
                     if subject:
                         if description:
                             subject.profile.note("tables", description, "probed")
@@ -163,6 +165,7 @@ def _signature(obj: Any, method: str) -> Signature:
         p.name: {"query": "x", "key": "keys", "condition": None}.get(r := role("call", p.name) or "", r or None)
         for p in given
     }
+    found |= {p.name: "offset" for p in given if found[p.name] == "positions" and type(p.default) is int}
     if given and found[given[0].name] in (None, "target", "decoder"):
         found[given[0].name] = "x"
     return Signature(tuple(given), found)
@@ -179,7 +182,7 @@ def _counters(signature: Signature) -> list[dict[str, Supplier]]:
     return [
         {**offsets, **ids, **length}
         for length in ({}, lengths)[: 1 + bool(lengths)]
-        for ids in counted[: 1 + bool(counted[0])]
+        for ids in (*counted, dict.fromkeys(counted[0], roles.offset))[: 1 + 2 * bool(counted[0])]
     ]
 
 
@@ -211,7 +214,7 @@ def _classify(draft: Draft, subject: Subject, rotary: bool, names: list[str]) ->
     else:
         sines_first = rotary and len(first) > 1 and bool(first[0].flatten()[0].abs() < first[1].flatten()[0].abs())
         reader = Reader("angles" if rotary else "table", convention.layout, paired=sines_first)
-    if reader(raws[0], inputs) is None or (subject.headed and subject.stream.tokens):
+    if reader(raws[0], inputs) is None:
         return None
     subject.profile.note("returns", reader.returns, "probed")
     return replace(subject, convention=replace(convention, read=reader))

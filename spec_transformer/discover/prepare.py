@@ -13,17 +13,20 @@ from ..data.profile import Entry, Profile, parse_declaration
 from ..data.request import Options, Target
 from ..subject import Refused, Subject
 from ..subject.modules import duplicate, type_name, walk, weights
+from ..subject.routes import always_causal
 from ..subject.subject import convert, refusals
 from . import facts, hf, kinds, load, roles
 from .build import Built, TooLarge, builders, construct
 from .caches import find_cache, methods, sized
 from .calls import Draft, Uncallable, find_call
+from .frameworks import adapt
+from .limits import find_limits
 from .intent import find_causal, find_window, vet_causal_flag
 from .masks import find_masks
 from .positions import find_position_call
 from .signatures import entry_point, parameters
 from .sizes import Sizes
-from .traits import find_traits
+from .traits import find_traits, neutral_gain
 from .weights import redraw
 from .wrappers import asking_for_wrapper
 
@@ -130,7 +133,7 @@ def _stated(built: Built, target: Target) -> tuple[Profile, list[str]]:
 
 
 def _discover(built: Built, target: Target, options: Options, sizes: Sizes) -> Prepared:
-    built = hf.recognise(built)
+    built = adapt(hf.recognise(built))
     profile, notes = _stated(built, target)
     names = facts.names(built)
     stated_kind = "kind" in profile
@@ -149,14 +152,27 @@ def _discover(built: Built, target: Target, options: Options, sizes: Sizes) -> P
     known = facts.gather(built) | {
         "vocabulary": max((table.num_embeddings for table in facts.token_tables(obj)), default=0)
     }
+    x = signature.first("x")
+    known["shifts_labels"] = bool(x and not x.required and signature.first("keys") and signature.parameters[0] is not x)
     draft = Draft(replace(built, obj=obj), signature, profile, known, sizes, torch.float32, device, options.seed)
-    subject = _callable(draft, options, names)
+    try:
+        subject = find_limits(_callable(draft, options, names))
+    except Uncallable:
+        if options.device or device.type != "cpu" or not torch.cuda.is_available():
+            raise
+        subject = find_limits(_callable(replace(draft, device=_device("cuda")), options, names))
+        subject.profile.note("device", "cuda", "probed")
     if not stated_kind:
         subject.profile["kind"] = kinds.by_structure(subject, names)
     if subject.kind not in ("norm", "position"):
         subject = vet_causal_flag(find_masks(subject, signature))
         notes += find_causal(subject, signature, names)
+        if subject.bare and always_causal(subject):  # over a second sequence, where "later" begins is a convention
+            own = tuple(port for port in subject.ports if not port.memory)
+            subject = replace(subject, ports=own, memory=subject.memory if subject.headed else None)
         subject = find_cache(find_window(subject, signature, names), signature, sizes)
+    else:
+        subject = neutral_gain(subject)
     find_traits(subject, signature, names)
     return Prepared(subject, built, notes)
 

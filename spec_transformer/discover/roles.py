@@ -43,6 +43,8 @@ def read(given: list[Parameter], obj: Any, kind: str) -> Signature:
     for p in given:
         if p.boolean and roles[p.name] not in ("causal", "weights", "cache_flag", "training", "grouped"):
             roles[p.name] = "causal" if p.name == "mask" else "cache_flag" if p.name == "cache" else "other"
+        if kind == "norm" and roles[p.name] in ("bias", "scale"):
+            roles[p.name] = {"bias": "shift", "scale": "gain"}[roles[p.name] or ""]
     named = {found: name for name, found in reversed(roles.items())}
     first = given[0].name
     paths = [path for path in walk(obj) if path.count(".") < 2]

@@ -1,6 +1,9 @@
 """The variants that a target shows, and the conventions of its scale and loss."""
 
+import inspect
 import math
+import re
+import sys
 from contextlib import suppress
 from dataclasses import replace
 
@@ -11,10 +14,10 @@ from ..primitives.loss import SHIFTS, loss_of, scoring, with_ignored
 from ..primitives.probing import precise, sites_in, traced
 from ..primitives.recover import recovered_weights
 from ..primitives.signals import position_signal
-from ..primitives.stream import is_norm, placement
+from ..primitives.stream import is_norm, merges, placement
 from ..subject import Refused, Subject
 from ..subject.modules import type_name
-from .roles import Signature
+from .roles import Signature, per_feature
 from .search import alike, attempt
 
 
@@ -33,6 +36,16 @@ def find_traits(subject: Subject, signature: Signature, names: list[str]) -> Non
     if "labels" in subject.convention.roles and subject.stream.tokens and not subject.pooled:
         with suppress(Refused):
             _loss_traits(precise(subject))
+
+
+def neutral_gain(subject: Subject) -> Subject:
+    """A norm function that is given its gain may take it as the distance from 1."""
+    name = subject.convention.roles.get("gain")
+    if subject.kind != "norm" or name not in subject.convention.suppliers:
+        return subject
+    zeroed = replace(subject, convention=subject.convention.supplying(**{name: per_feature(0.0)}))
+    out = attempt(zeroed, subject.draw(subject.probe))
+    return zeroed if out is not None and out.any() and not alike(out, subject(subject.draw(subject.probe))) else subject
 
 
 def _function_traits(subject: Subject, signature: Signature, names: list[str]) -> None:
@@ -85,6 +98,8 @@ def _module_traits(subject: Subject, names: list[str]) -> None:
     norms = [type_name(span.module) for span in trace.spans if is_norm(span)]
     if norms and not subject.bare and (where := placement(trace)):
         profile.note("residual", where, "probed")
+    if subject.kind == "layer" and not merges(trace) and _skip_added_by_parent(subject.obj):
+        profile.note("residual", "none", "name")
     heads, groups = subject.facts.get("heads", 0), subject.facts.get("kv_heads", math.inf)
     seen = {
         "grouped queries": groups < heads,
@@ -96,6 +111,14 @@ def _module_traits(subject: Subject, names: list[str]) -> None:
     }
     if any(seen.values()):
         profile.note("variants", ", ".join(name for name, shown in seen.items() if shown), "probed")
+
+
+def _skip_added_by_parent(layer: object) -> bool:
+    """Whether its own file builds it as Residual(Layer(...))."""
+    with suppress(OSError, TypeError):
+        source = inspect.getsource(sys.modules[type(layer).__module__])
+        return bool(re.search(rf"Residual\w*\(\s*{type_name(layer)}\(", source))
+    return False
 
 
 def _factor(stated: float, head_width: int) -> float | str:

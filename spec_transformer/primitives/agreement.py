@@ -44,7 +44,12 @@ def compare(
         if error == torch.inf:
             amount = f": it is {due if got[index].isfinite() else seen}"
         start = what.format(place=place(index, errors.shape) if errors.ndim > 1 else "")
-        raise Violation(f"{start[0].upper()}{start[1:]}{amount}.", spreads=True, numbers=(seen, due, allowed))
+        raise Violation(
+            f"{start[0].upper()}{start[1:]}{amount}.",
+            spreads=True,
+            vague=error == torch.inf,
+            numbers=(seen, due, allowed),
+        )
 
 
 def expect_same(
@@ -59,7 +64,9 @@ def expect_same(
     compare(got, want, what, subject.dtype, noise, at)
 
 
-def expect_unlike(subject: Subject, inputs: Inputs, got: Tensor, other: Tensor, seen: str, cause: str = "") -> None:
+def expect_unlike(
+    subject: Subject, inputs: Inputs, got: Tensor, other: Tensor, seen: str, cause: str = "", root: bool = False
+) -> None:
     """Two outputs of the subject differ by more than rounding explains."""
     error = gap(got, other).max().item()
     rounding = floor(other, subject.dtype)
@@ -68,4 +75,4 @@ def expect_unlike(subject: Subject, inputs: Inputs, got: Tensor, other: Tensor, 
         allowed = MULTIPLE * max(rounding, largest(response(subject, inputs)))
     if error <= allowed:
         numbers = got.flatten()[-1].item(), other.flatten()[-1].item(), allowed
-        raise Violation(seen, cause, part="", numbers=numbers, must_differ=True)
+        raise Violation(seen, cause, part="", root=root, numbers=numbers, must_differ=True)

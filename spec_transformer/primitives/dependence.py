@@ -55,7 +55,7 @@ class Influence:
         index = worst(still.int())
         value = self.before[index].flatten()[0].item(), after[index].flatten()[0].item()
         seen = f"{self.what[0].upper()}{self.what[1:]} did not move {place(index, still.shape)}."
-        raise Violation(seen, numbers=(*value, faintest(self.subject, self.before)), must_differ=True)
+        raise Violation(seen, numbers=(*value, faintest(self.subject, self.before)), must_differ=True, vague=True)
 
 
 def influence(

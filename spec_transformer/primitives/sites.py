@@ -12,6 +12,7 @@ from .trace import Node, Trace
 from .violation import Violation
 
 NORMALISERS = frozenset("layer_norm rms_norm group_norm batch_norm instance_norm normalize".split())
+_RESTYLING = frozenset("getitem view reshape unsqueeze expand repeat to bool float clone invert logical_not".split())
 _EXPONENTIALS = frozenset("softmax exp exp2".split())
 
 
@@ -32,7 +33,7 @@ class Product:
         ranks = [operands[0].value.ndim, operands[1].value.ndim, node.value.ndim]
         if node.name == "einsum" and len(node.parents) == 2 and "->" in str(node.args[0]):
             terms = node.args[0].replace(" ", "").replace("->", ",").split(",")
-        elif node.name in ("matmul", "mm", "bmm", "baddbmm") and min(ranks) >= 2:
+        elif node.name in ("matmul", "mm", "bmm") and min(ranks) >= 2:
             terms = ["...ik", "...kj", "...ij"]
         else:
             return None
@@ -171,6 +172,15 @@ class Site:
             if carriers and node.product:
                 return carriers[0]
         return next((node for node in self.trace.returned if node.free & mixed.bit), mixed)
+
+    @property
+    def mask(self) -> Node | None:
+        """The operation that made the last mask which these scores meet, ahead of any cast, slice or inversion."""
+        tables = [p for node in self.path for p in node.parents if not p.sources and p.value.unique().numel() == 2]
+        node = tables[-1] if tables else None
+        while node and node.name in _RESTYLING and node.parents:
+            node = node.parents[0]
+        return node
 
     def violation(self, seen: str, cause: str = "", at: Node | None = None, **more: Any) -> Violation:
         return Violation(seen, cause, part=self.softmax.module, where=(at or self.softmax).where, **more)

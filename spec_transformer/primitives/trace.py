@@ -17,13 +17,13 @@ from torch.overrides import TorchFunctionMode
 
 from ..subject import Inputs, Subject
 from ..subject.convention import float_tensors
-from ..subject.modules import held, join
+from ..subject.modules import held, is_plumbing, join
 from ..subject.parts import hookable
 from ..subject.subject import Call, refusals
 from .unfold import UNFOLDED
 
 PRODUCTS = frozenset(
-    "linear matmul rmatmul mm bmm addmm baddbmm einsum tensordot conv1d conv2d conv3d grouped_mm lstm gru".split()
+    "linear matmul rmatmul mm bmm addmm einsum tensordot conv1d conv2d conv3d grouped_mm lstm gru".split()
 )
 _SHAPE_DONORS = frozenset("to type_as expand_as view_as reshape_as".split())  # only the first operand's content counts
 _NOT_USER_CODE = (str(Path(torch.__file__).parent), str(Path(__file__).parent), "einops")
@@ -144,9 +144,9 @@ class Trace(TorchFunctionMode):
             if out.dtype != torch.bool:
                 node.sources |= parent.sources
                 node.free |= 0 if node.product else parent.free
-        if name in ("addmm", "baddbmm"):
+        if name == "addmm":
             node.free |= parents[0].free
-        node.module = self._open[-1].path if self._open else ""
+        node.module = next((span.path for span in reversed(self._open) if not is_plumbing(span.module)), "")
         frame = sys._getframe(2)
         while frame.f_back and any(part in frame.f_code.co_filename for part in _NOT_USER_CODE):
             frame = frame.f_back
@@ -208,6 +208,18 @@ class Trace(TorchFunctionMode):
             with self:
                 yield
         self.returned = nodes(call.raw)
+
+
+@dataclass(frozen=True)
+class Replayed:
+    """A stretch of a recorded call, as a function of the tensor that it starts from."""
+
+    trace: Trace
+    starts: tuple[Node, ...]
+    end: Node
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return self.trace.replay(self.end, dict.fromkeys(self.starts, x))
 
 
 def record(subject: Subject, inputs: Inputs) -> Trace:

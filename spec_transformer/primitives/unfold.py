@@ -30,6 +30,11 @@ def _scaled_dot_product(
     return functional.dropout(weights, dropout_p) @ value
 
 
+def _baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
+    scores = torch.bmm(batch1, batch2) * alpha
+    return scores + input * beta if beta else scores
+
+
 def _without_dispatch(function: Any) -> Callable[..., Any]:
     """torch's own function, except that it runs its body and does not hand itself to the mode again."""
     scope = {**function.__globals__, "has_torch_function": lambda tensors: False}
@@ -39,6 +44,8 @@ def _without_dispatch(function: Any) -> Callable[..., Any]:
 
 
 UNFOLDED: dict[Any, Callable[..., Any]] = {
+    torch.baddbmm: _baddbmm,
+    Tensor.baddbmm: _baddbmm,
     functional.scaled_dot_product_attention: _scaled_dot_product,
     functional.multi_head_attention_forward: _without_dispatch(functional.multi_head_attention_forward),
 }

@@ -15,6 +15,7 @@ class Violation(Exception):
     part: str | None = None  # None leaves it to be searched for
     where: tuple[str, int] | None = None  # file and line, if more exact than the part's
     spreads: bool = False  # a wrong number, which shows in every part after the faulty one
+    vague: bool = False  # a symptom that many faults share, so that any other failure makes a better headline
     root: bool = False  # it explains any other failure
     numbers: tuple[float, float, float] | None = None  # what was seen, what it must equal, and the limit
     must_differ: bool = False  # the first two numbers must not be equal

@@ -14,8 +14,9 @@ from ..diagnose.causes import explain
 from ..diagnose.headline import fold
 from ..diagnose.locate import locate
 from ..primitives.cases import cases, shrink
+from ..primitives.trace import Replayed
 from ..primitives.violation import Inapplicable, Untestable, Violation
-from ..subject import Refused, Subject
+from ..subject import Port, Refused, Subject
 from ..subject.modules import source, type_name
 
 
@@ -37,8 +38,7 @@ class Engine:
 
     def run(self) -> list[Result]:
         results = {id: self._result(id) for id in select(self.options.only)}
-        roots = [id for id, failure in self.failures.items() if failure.violation.root]
-        for id, headline in fold(list(self.failures), roots).items():
+        for id, headline in fold({id: failure.violation for id, failure in self.failures.items()}).items():
             if not headline:
                 self.progress(f"{id}: finding the cause")
                 self.failures[id] = self._diagnosed(self.failures[id])
@@ -63,6 +63,7 @@ class Engine:
                     check(part, case)
                     ran += 1
                 except Violation as violation:
+                    violation.vague |= CATALOGUE[id].area == "causal" and isinstance(check.way(part, case), Port)
                     self.failures[id] = Failure(check, part, case, violation)
                     return Result(id, "fail", cases=passed + ran + 1)
                 except Inapplicable as reason:
@@ -110,13 +111,14 @@ class Engine:
         def fails(case: Case) -> bool:
             with suppress(Refused, Inapplicable, Untestable):
                 violation = check.violation(subject, case)
-                if violation and violation.must_differ == failure.violation.must_differ:
+                if violation and _same_fault(violation, failure.violation):
                     found[case] = violation
             return case in found
 
         case = failure.case if check.structural or self.options.case else shrink(failure.case, subject.fit, fails)
         violation = found[case]
-        violation.cause = failure.violation.cause or violation.cause
+        if isinstance(subject.obj, Replayed):
+            violation.where = violation.where or subject.obj.end.where
         violation.part = locate(check, subject, case, violation)
         if not check.on:
             explain(check, subject, case, violation)
@@ -145,6 +147,11 @@ class Engine:
             picture=violation.picture,
             follows=headline.check.id if isinstance(headline, Failure) else "",
         )
+
+
+def _same_fault(smaller: Violation, first: Violation) -> bool:
+    """Shrinking must not drift to another symptom, or to sizes at which the cause can no longer be told."""
+    return smaller.must_differ == first.must_differ and first.cause in ("", smaller.cause)
 
 
 def _a_combination(id: str) -> bool:

@@ -31,7 +31,7 @@ def check_target(
     names = [target.name]
     if live is None and not target.name.startswith("hf:") and load.split(target.name)[1] is None:
         try:
-            with _leaving_no_trace():
+            with leaving_no_trace():
                 names = [f"{target.name}:{name}" for name in transformer_names(load.import_source(target.name))]
             if not names:
                 raise NoVerdict(f"no Transformer code was found in {target.name}. Name it, as in {target.name}:Name.")
@@ -40,7 +40,7 @@ def check_target(
             return
     for name in names:
         start = time.perf_counter()
-        with _leaving_no_trace():
+        with leaving_no_trace():
             report = _report(replace(target, name=name), options, progress or (lambda step: None), live)
         yield replace(report, seconds=time.perf_counter() - start)
 
@@ -66,7 +66,7 @@ def _report(target: Target, options: Options, progress: Progress, live: object) 
     return TargetReport(
         target.name,
         subject.kind,
-        prepared.built.text,
+        prepared.built.text if prepared.built.text.endswith(")") else "",
         subject.profile,
         results,
         notes=notes,
@@ -134,7 +134,7 @@ def _maps(subject: Subject) -> list[AttentionMap]:
 
 
 @contextmanager
-def _leaving_no_trace() -> Iterator[None]:
+def leaving_no_trace() -> Iterator[None]:
     """Run under torch's defaults and in true float32, then put back whatever the run or the target changed."""
     states = random.getstate(), numpy.random.get_state(), torch.get_default_dtype(), torch.get_num_threads()
     matmul, convolution = torch.get_float32_matmul_precision(), torch.backends.cudnn.allow_tf32

@@ -42,16 +42,16 @@ class Output:
     """Reads the n-th float tensor that is no scalar. With no layout it holds one result per sample."""
 
     index: int = 0
-    layouts: tuple[Layout, ...] = ()
+    layout: Layout | None = None
 
     def __call__(self, raw: Any, inputs: Inputs) -> Tensor | None:
         tensors = [tensor for tensor in float_tensors(raw) if tensor.ndim]
         if self.index >= len(tensors):
             return None
         y = tensors[self.index]
-        if not self.layouts:
+        if self.layout is None:
             return y.reshape(inputs.batch, 1, -1) if y.size(0) == inputs.batch else None
-        return next((out for layout in self.layouts if (out := layout.decode(y, inputs.x)) is not None), None)
+        return self.layout.decode(y, inputs.x)
 
 
 @dataclass(frozen=True)

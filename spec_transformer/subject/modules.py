@@ -79,6 +79,21 @@ def duplicate(obj: Any, share_weights: bool = True) -> Any:
     return copy.deepcopy(obj, memo)
 
 
+def is_plumbing(module: object) -> bool:
+    """One of torch's containers or single operations: a fault seen there belongs to the code that uses it."""
+    simple = isinstance(module, nn.Module) and (
+        not module._modules or isinstance(module, nn.Sequential | nn.ModuleList | nn.ModuleDict)
+    )
+    return simple and type(module).__module__.startswith("torch.nn.")
+
+
+def owner(modules: dict[str, nn.Module], path: str) -> str:
+    """The nearest module at or above `path` that is more than plumbing."""
+    while path and (path not in modules or is_plumbing(modules[path])):
+        path = path.rpartition(".")[0]
+    return path
+
+
 def type_name(obj: object) -> str:
     return getattr(obj, "__name__", type(obj).__name__)
 

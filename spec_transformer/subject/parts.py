@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from ..data.case import Case
 from ..data.profile import Entry, Profile
-from .convention import Convention, float_tensors
+from .convention import Convention, float_tensors, leaves
 from .inputs import Inputs, Stream
 from .layouts import Found, Layout
 from .subject import Call, Lengths, Refused, Subject
@@ -36,7 +36,9 @@ def visiting(modules: dict[str, nn.Module]) -> Iterator[list[Visit]]:
 
     def copies(value: Any) -> list[Tensor]:
         with torch._C.DisableTorchFunction():
-            return [tensor.detach().clone() for tensor in float_tensors(value)]
+            tensors = [leaf.detach() for _, leaf in leaves(value) if isinstance(leaf, Tensor)]
+            real = [torch.view_as_real(t.resolve_conj()) if t.is_complex() else t for t in tensors]
+            return [tensor.clone() for tensor in real if tensor.is_floating_point()]
 
     def enter(module: nn.Module, args: Any, kwargs: Any) -> None:
         entered.append(copies([args, list(kwargs.values())]))
