@@ -1,5 +1,7 @@
-"""The shell of an HTML report: one file with no script, which loads nothing."""
+"""The shell of an HTML report: one file, which loads nothing and runs no script but its own."""
 
+import base64
+import hashlib
 import html
 from collections.abc import Iterable
 from importlib.resources import files
@@ -35,12 +37,15 @@ def table(header: Iterable[object], rows: Iterable[Iterable[object]]) -> Markup:
     return tag("div", tag("table", head, body), class_="scroll")
 
 
-def page(title: str, *body: Markup, style: str = "") -> str:
-    """A whole document. `style` is CSS of our own, added to page.css."""
+def page(title: str, *body: Markup, style: str = "", script: str = "") -> str:
+    """A whole document. `style` is CSS of our own, added to page.css, and `script` our own JavaScript."""
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    policy = f"{POLICY}; script-src 'sha256-{digest}'" if script else POLICY
+    body += (tag("script", Markup(script)),) if script else ()
     css = files(__package__).joinpath("page.css").read_text(encoding="utf-8") + style
     return (
         '<!doctype html>\n<html lang="en">\n<head>\n<meta charset="utf-8">\n'
         '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
-        f'<meta http-equiv="Content-Security-Policy" content="{POLICY}">\n'
+        f'<meta http-equiv="Content-Security-Policy" content="{policy}">\n'
         f"{tag('title', title)}\n<style>\n{css}</style>\n</head>\n{tag('body', tag('main', *body))}\n</html>\n"
     )
