@@ -1,23 +1,11 @@
-"""The checks, one file per area. Importing an area registers its checks."""
+"""The checks, by area; a large area has a file for each of its invariants. Importing a file registers its checks."""
 
-from . import attention, batch, cache, causal, ffn, grad, loss, mask, mode, norm, numerics, position, residual, softmax
+import importlib
+import pkgutil
+
 from .registry import REGISTRY, Check
 
-__all__ = [
-    "REGISTRY",
-    "Check",
-    "attention",
-    "batch",
-    "cache",
-    "causal",
-    "ffn",
-    "grad",
-    "loss",
-    "mask",
-    "mode",
-    "norm",
-    "numerics",
-    "position",
-    "residual",
-    "softmax",
-]
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")
+
+__all__ = ["REGISTRY", "Check"]

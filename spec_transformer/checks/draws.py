@@ -1,6 +1,7 @@
 """Masks and option sets for a case."""
 
 from dataclasses import replace
+from random import Random
 
 import torch
 from torch import Tensor
@@ -14,7 +15,8 @@ from .registry import require
 
 
 def generator(case: Case, purpose: int = 1) -> torch.Generator:
-    return torch.Generator().manual_seed(case.seed + (purpose << 32))
+    """Unrelated to the case's inputs and to other purposes. torch reads only the low 32 bits of a seed."""
+    return torch.Generator().manual_seed(Random(f"{case.seed} {purpose}").getrandbits(32))
 
 
 def noise(like: Tensor, case: Case, purpose: int = 1) -> Tensor:

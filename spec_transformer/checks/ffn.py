@@ -12,7 +12,7 @@ from ..primitives.probing import precise, traced
 from ..primitives.sites import mixers
 from ..primitives.stream import Merge, feed_forwards, merges
 from ..primitives.trace import Replayed, Span, Trace
-from ..primitives.violation import Violation
+from ..primitives.violation import because
 from ..subject import Subject
 from ..subject.modules import type_name
 from ..subject.parts import standalone
@@ -20,7 +20,7 @@ from .draws import generator
 from .needs import LAYERED
 from .registry import Need, check, require
 
-_ROUTING = frozenset("topk nonzero argmax argsort sort one_hot bincount".split())
+_ROUTING = frozenset(["topk", "nonzero", "argmax", "argsort", "sort", "one_hot", "bincount"])
 
 
 def _named(trace: Trace) -> list[Span]:
@@ -109,14 +109,11 @@ def position_wise(subject: Subject, case: Case) -> None:
     inputs = subject.draw(case)
     one = (positions(inputs) == case.split) & (torch.arange(case.batch) == 0)[:, None]
     moved = influence(subject, inputs, one, f"changing position {case.split} of the feed-forward's input")
-    try:
+    with because("The feed-forward mixes positions or samples."):
         moved.expect_still(~one)
-    except Violation as violation:
-        violation.cause = "The feed-forward mixes positions or samples."
-        raise
     moved.expect_moved(one)
     order = torch.randperm(case.length, generator=generator(case))
-    shuffled = subject(inputs.map(lambda t: t[:, order]))
+    shuffled = subject(inputs.reordered(order))
     expect_same(subject, inputs, shuffled, moved.before[:, order], "shuffling the feed-forward's input changed {place}")
 
 

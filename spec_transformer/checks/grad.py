@@ -1,31 +1,26 @@
-"""grad: training sees the function that is computed, and every weight."""
+"""grad.matches-numeric: training sees the function that is computed."""
 
-import fnmatch
-import inspect
-import itertools
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from ..data.case import Case
-from ..data.names import says
-from ..primitives.formula import expect_finite, expect_formula
-from ..primitives.probing import precise, trace_of
+from ..primitives.formula import expect_formula
+from ..primitives.probing import precise
 from ..primitives.tolerance import MULTIPLE
-from ..primitives.trace import record
 from ..primitives.violation import Inapplicable, Violation
 from ..subject import Inputs, Port, Subject
 from ..subject.inputs import spread
-from ..subject.modules import attributes, children, inside, join, owner, weights
+from ..subject.modules import set_to, weights
 from .draws import dressed, noise, unmasked_or_ports
 from .needs import PLAIN_FUNCTION
 from .oracle import oracle
 from .registry import Need, check, require
 
 STEPS = (2**-7, 2**-9, 2**-11, 2**-5)  # the last two are tried only before a failure is reported
-WEIGHTED = Need("it has no weights", lambda subject: any(w.requires_grad for w in weights(subject.obj).values()))
 DIFFERENTIABLE = Need("it has no backward pass", lambda subject: subject.facts.get("differentiable", True))
 FINE = Need("16 bits are too few for finite differences", lambda subject: precise(subject).dtype.itemsize >= 4)
 
@@ -61,34 +56,24 @@ def _directions(subject: Subject, inputs: Inputs, case: Case) -> dict[str, dict[
     """One random direction for each float input, and one for all weights together."""
     floats = {name: t for name, t in inputs.tensors().items() if t.is_floating_point()}
     found = {name: {name: noise(t, case, 5 + i)} for i, (name, t) in enumerate(floats.items())}
-    trainable = {name: w for name, w in weights(subject.obj).items() if w.requires_grad}
-    along = {
-        name: noise(w, case, 9 + i) * w.detach().square().mean().sqrt() / 2
-        for i, (name, w) in enumerate(trainable.items())
-    }
-    for path, module in subject.modules.items():
-        if isinstance(module, nn.Embedding) and module.padding_idx is not None:  # torch gives that row no gradient
-            along[next((name for name, w in trainable.items() if w is module.weight), "")] = (
-                along.get(next((name for name, w in trainable.items() if w is module.weight), ""), module.weight)
-                .detach()
-                .index_fill(0, torch.tensor([module.padding_idx], device=module.weight.device), 0)
-            )
-    along.pop("", None)
-    return found | ({"weights": along} if along else {})
+    tables = [m for m in subject.modules.values() if isinstance(m, nn.Embedding) and m.padding_idx is not None]
+    frozen_rows = {id(table.weight): table.padding_idx for table in tables}  # torch gives these no gradient
+    for i, (name, weight) in enumerate(weights(subject.obj).items()):
+        if weight.requires_grad:
+            along = noise(weight, case, 9 + i) * weight.detach().square().mean().sqrt() / 2
+            if id(weight) in frozen_rows:
+                along[frozen_rows[id(weight)]] = 0
+            found.setdefault("weights", {})[name] = along
+    return found
 
 
-def _moved(subject: Subject, inputs: Inputs, direction: dict[str, Tensor], step: float) -> Tensor:
+def output_along(subject: Subject, inputs: Inputs, direction: dict[str, Tensor], step: float) -> Tensor:
+    """The output with the inputs or weights of these names moved."""
     given, held = inputs.tensors(), weights(subject.obj)
-    saved = {name: held[name].data for name in direction if name not in given}
-    try:
-        for name, data in saved.items():
-            held[name].data = data + step * direction[name]
-        return subject(
-            replace(inputs, **{name: t + step * direction[name] for name, t in given.items() if name in direction})
-        ).double()  # type: ignore[arg-type]
-    finally:
-        for name, data in saved.items():
-            held[name].data = data
+    moved: dict[str, Any] = {name: t + step * direction[name] for name, t in given.items() if name in direction}
+    changed = {held[name]: held[name].detach() + step * along for name, along in direction.items() if name not in given}
+    with set_to(changed):
+        return subject(replace(inputs, **moved)).double()
 
 
 @check("grad.matches-numeric", DIFFERENTIABLE, FINE, over=lambda subject: unmasked_or_ports(subject)[:2], most=2)
@@ -110,7 +95,9 @@ def matches_numeric(subject: Subject, case: Case, port: Port | None) -> None:
         )
         slopes: list[float] = []
         for step in STEPS:
-            change = (_moved(subject, inputs, direction, step) - _moved(subject, inputs, direction, -step)) / (2 * step)
+            change = (
+                output_along(subject, inputs, direction, step) - output_along(subject, inputs, direction, -step)
+            ) / (2 * step)
             slopes.append(float((change * upstream).sum()))
             rounding = torch.finfo(subject.dtype).eps * float((out * upstream).norm()) / STEPS[1]
             allowed = MULTIPLE / 2 * (max(slopes) - min(slopes)) + MULTIPLE * rounding
@@ -119,7 +106,8 @@ def matches_numeric(subject: Subject, case: Case, port: Port | None) -> None:
                 break
         else:
             subject_of = "the weights" if name == "weights" else f"`{subject.convention.roles.get(name, name)}`"
-            seen = f"Along a random change of {subject_of}, autograd gives the slope {analytic:.4g} and finite differences give {slopes[1]:.4g}."
+            found = f"autograd gives the slope {analytic:.4g} and finite differences give {slopes[1]:.4g}"
+            seen = f"Along a random change of {subject_of}, {found}."
             raise Violation(seen, context=inputs)
     require(decided, "its output jumps too much for finite differences")
 
@@ -146,189 +134,6 @@ def matches_reference_gradient(subject: Subject, case: Case, port: Port | None) 
                     replace(expected, inputs=tracked)(dtype), getattr(tracked, name), upstream.to(dtype)
                 )[0]
 
-        grad = torch.zeros_like(getattr(inputs, name)) if grads[name] is None else grads[name]
-        expect_finite(grad, "In the gradient")  # type: ignore[arg-type]
-        expect_formula(
-            grad,
-            formula,
-            f"the gradient of `{subject.convention.roles[name]}` at {{place}} differs from the reference's",
-            subject.dtype,
-            magnitude=1.0,
-        )  # type: ignore[arg-type]
-
-
-def _exempt(subject: Subject, name: str) -> bool:
-    return any(fnmatch.fnmatch(name, pattern) for pattern in subject.profile.value("unused", "").split("+"))
-
-
-@check(
-    "grad.reaches-parameters",
-    Need(
-        "it has no weights", lambda subject: isinstance(subject.obj, nn.Module) and subject.kind != "attention-function"
-    ),
-    structural=True,
-)
-def weights_are_registered(subject: Subject, case: Case) -> None:
-    subject = precise(subject)
-    registered = {id(weight) for weight in subject.obj.parameters()}
-    owners = {
-        join(path, name): path
-        for path, module in subject.modules.items()
-        for name in (*attributes(module), *module._parameters)
-    }
-    trace = trace_of(subject, case)
-    used = [
-        node
-        for node in trace.nodes
-        if node.redo is None and not node.sources and any(node.bit & out.ancestors for out in trace.returned)
-    ]
-    require(registered or any(node.learned or node.name in owners for node in used), "it has no weights")
-    for node in used:
-        if isinstance(node.value, nn.Parameter) and id(node.value) not in registered:
-            holder = next(
-                (
-                    join(path, name.partition(".")[0])
-                    for path, module in subject.modules.items()
-                    for name, _ in children(module)
-                    if "." in name
-                ),
-                "",
-            )
-            if node.name:
-                cause = f"`{holder}` is a plain list or dict, so parameters(), eval() and to() miss what it holds. Use nn.ModuleList."
-                raise Violation(
-                    f"`{node.name}` is used and is not among the parameters.",
-                    cause,
-                    holder.rpartition(".")[0],
-                    root=True,
-                )
-            user = next(other for other in trace.nodes if node in other.parents)
-            raise Violation(
-                "A weight is used that is not among the parameters.",
-                "It is made during the call, or kept where torch does not look.",
-                user.module,
-                user.where,
-                root=True,
-            )
-        plain = node.name in owners and not isinstance(node.value, nn.Parameter) and node.value.is_floating_point()
-        if (
-            plain
-            and node.value.ndim
-            and (node.learned or says("weight", node.name.rpartition(".")[2]))
-            and node.value.ndim < 3
-            and not _exempt(subject, node.name)
-            and not _is_mask(node.value)
-        ):
-            raise Violation(
-                f"`{node.name}` is used as a weight and is not among the parameters.",
-                "It is a plain tensor. Wrap it in nn.Parameter.",
-                owners[node.name],
-            )
-
-
-def _is_mask(tensor: Tensor) -> bool:
-    return (
-        tensor.ndim == 2
-        and tensor.size(0) == tensor.size(1)
-        and torch.equal(tensor.diagonal(1), tensor[0, 1].expand(len(tensor) - 1))
-    )
-
-
-@check("grad.reaches-parameters", WEIGHTED, DIFFERENTIABLE, structural=True)
-def reaches_parameters(subject: Subject, case: Case) -> None:
-    subject = precise(subject)
-    inputs = subject.draw(case, cross=not subject.bare)
-    grads = gradients(subject, inputs, lambda out: noise(out, case, 4))
-    missed = [
-        name for name in weights(subject.obj) if name in grads and grads[name] is None and not _exempt(subject, name)
-    ]
-    if not missed:
-        return
-    trace = record(subject.fresh(), inputs)
-    read = {node.name: node for node in trace.nodes if node.redo is None}
-    mentioned = {word for module in subject.modules.values() for word in _words_outside_constructor(type(module))}
-    for name in missed:
-        users = [node for node in trace.nodes if read.get(name) in node.parents and node.sources]
-        if users and not any(node.bit & out.ancestors for node in users for out in trace.returned):
-            steps = name.split(".")
-            prefixes = (".".join(steps[:i]) for i in range(1, len(steps) + 1))
-            lost = next(p for p in prefixes if all(grads[other] is None for other in grads if inside(other, p)))
-            cause = f"What `{lost}` computes never reaches the output."
-            raise Violation(f"`{name}` gets no gradient.", cause, owner(subject.modules, lost.rpartition(".")[0]))
-        if users and _counts(subject, inputs, name, case):
-            raise Violation(f"`{name}` affects the output and gets no gradient.", context=inputs)
-        steps = [step for step in name.split(".") if not step.isdigit()]
-        dead = next((step for step in steps if step not in mentioned), None)
-        if dead and name not in read and not _is_template(subject, name, dead):
-            path = name[: name.index(dead) + len(dead)]
-            raise Violation(
-                f"`{name}` gets no gradient.",
-                f"No code uses `{path}`. If that is meant, say --declare 'unused={path}*'.",
-                path.rpartition(".")[0],
-            )
-
-
-def _counts(subject: Subject, inputs: Inputs, name: str, case: Case) -> bool:
-    """Whether small changes of a weight move the output. Those of one that only picks an expert do not."""
-    direction = {name: noise(weights(subject.obj)[name], case)}
-    usual = subject(inputs).double()
-    return all(not torch.equal(_moved(subject, inputs, direction, step), usual) for step in (STEPS[2], -STEPS[2]))
-
-
-def _is_template(subject: Subject, name: str, step: str) -> bool:
-    """A layer that was only kept to be copied into a stack."""
-    module = subject.modules.get(name[: name.index(step) + len(step)])
-    return bool(
-        module is not None
-        and module._modules
-        and sum(type(other) is type(module) for other in subject.modules.values()) > 1
-        and says("layer", step)
-    )
-
-
-def _words_outside_constructor(cls: type) -> set[str]:
-    members = [
-        member
-        for base in cls.__mro__[:-2]
-        for name, member in vars(base).items()
-        if "init" not in name and "reset" not in name
-    ]
-    functions = [
-        inspect.unwrap(getattr(member, "fget", member))
-        for member in members
-        if inspect.isfunction(getattr(member, "fget", member))
-    ]
-    codes, words = [function.__code__ for function in functions if hasattr(function, "__code__")], set()
-    for code in codes:
-        codes += [inner for inner in code.co_consts if inspect.iscode(inner)]
-        words |= {*code.co_names, *(constant for constant in code.co_consts if isinstance(constant, str))}
-    return words
-
-
-@check(
-    "grad.reaches-parameters",
-    WEIGHTED,
-    Need("its layers are declared shared", lambda s: not s.profile.value("shared_layers")),
-    structural=True,
-)
-def layers_are_distinct(subject: Subject, case: Case) -> None:
-    stacks = {
-        path: m for path, m in subject.modules.items() if isinstance(m, nn.ModuleList | nn.Sequential) and len(m) > 1
-    }
-    require(stacks, "it has no stack")
-    for path, stack in stacks.items():
-        layers = [layer for layer in stack._modules.values() if layer is not None]
-        for (i, first), (j, second) in itertools.combinations(enumerate(layers[:8]), 2):
-            own = {id(w) for w in first.parameters() if w.requires_grad}
-            shared = [name for name, w in second.named_parameters() if id(w) in own and not says("table", name)]
-            if shared and type(first) is type(second):
-                cause = (
-                    "The list holds one layer object several times."
-                    if first is second
-                    else f"They were given the same `{shared[0].rpartition('.')[0]}`, not copies."
-                )
-                raise Violation(
-                    f"Layers {i} and {j} of `{path}` have the same weights.",
-                    f"{cause} If that is meant, say --declare shared_layers=true.",
-                    path.rpartition(".")[0],
-                )
+        grad = found if (found := grads[name]) is not None else torch.zeros_like(inputs.tensors()[name])
+        what = f"the gradient of `{subject.convention.roles[name]}` at {{place}} differs from the reference's"
+        expect_formula(grad, formula, what, subject.dtype, magnitude=1.0)

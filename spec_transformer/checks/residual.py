@@ -166,7 +166,7 @@ def _expect_plain_skips(subject: Subject, trace: Trace, found: list[Merge], atte
                 "With its sublayers silenced, this pre-norm layer returns norm(x) and not x.",
                 "The skip carries the normalised copy that the sublayer is fed, not the stream. If that is meant, say --declare residual=normalised.",
                 layer.path,
-                (opening.carried and first.total or merge.total).where,
+                ((opening.carried and first.total) or merge.total).where,
             )
     for inner, outer in itertools.combinations(found, 2):
         if (

@@ -38,7 +38,7 @@ def _operands(site: Site) -> dict[str, Tensor]:
 
 def _own(trace: Trace) -> list[Site]:
     return [
-        site for site in sites(trace) if "x" in site.queries.sources and not site.cross or site.keys.sources >= {"x"}
+        site for site in sites(trace) if ("x" in site.queries.sources and not site.cross) or site.keys.sources >= {"x"}
     ]
 
 

@@ -201,8 +201,7 @@ def _cache_classes(obj: Any, annotation: str) -> list[type]:
         cls
         for cls in classes
         if re.search("(?i)cache", cls.__name__)
-        or re.search(rf"\b{cls.__name__}\b", annotation)
-        and "State" in cls.__name__
+        or (re.search(rf"\b{cls.__name__}\b", annotation) and "State" in cls.__name__)
     ]
 
 

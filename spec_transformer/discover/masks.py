@@ -216,10 +216,11 @@ def _pad_ports(subject: Subject, ports: list[Port]) -> list[Port]:
             and type(node.args[1]) is int
             and node.args[1] >= 0
             if node.parents[0].sources == {"keys" if memory else "x"} and not node.parents[0].learned
-            if not node.parents[0].value.is_floating_point()
-            and any(node.bit & out.ancestors for out in trace.returned if out.value.ndim)  # type: ignore[union-attr]
-            or node.args[1] == subject.facts.get("pad")
-            and "labels" not in subject.convention.roles
+            if (
+                not node.parents[0].value.is_floating_point()
+                and any(node.bit & out.ancestors for out in trace.returned if out.value.ndim)
+            )  # type: ignore[union-attr]
+            or (node.args[1] == subject.facts.get("pad") and "labels" not in subject.convention.roles)
         ]
         pad = (
             stated

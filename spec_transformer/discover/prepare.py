@@ -18,10 +18,11 @@ from ..subject.subject import convert, refusals
 from . import facts, hf, kinds, load, roles
 from .build import Built, TooLarge, builders, construct
 from .caches import find_cache, methods, sized
-from .calls import Draft, Uncallable, find_call
+from .calls import find_call, find_memory
+from .draft import Draft, Uncallable
 from .frameworks import adapt
-from .limits import find_limits
 from .intent import find_causal, find_window, vet_causal_flag
+from .limits import find_limits
 from .masks import find_masks
 from .positions import find_position_call
 from .signatures import entry_point, parameters
@@ -164,6 +165,7 @@ def _discover(built: Built, target: Target, options: Options, sizes: Sizes) -> P
         subject.profile.note("device", "cuda", "probed")
     if not stated_kind:
         subject.profile["kind"] = kinds.by_structure(subject, names)
+    subject = find_memory(draft, subject)
     if subject.kind not in ("norm", "position"):
         subject = vet_causal_flag(find_masks(subject, signature))
         notes += find_causal(subject, signature, names)

@@ -78,7 +78,7 @@ def with_ignored(found: Scoring, shift: int, label: int, ignored: Tensor) -> tup
     usual, exists = token_losses(found.logits, found.labels, shift)
     uniform = -found.logits.double().log_softmax(-1).roll(shift, 1).mean(-1) * exists
     weight, count = found.weight(shift), int(exists.sum())
-    summed = weight * count > 2 or count <= 2 and abs(weight - 1) < abs(weight * count - 1)
+    summed = weight * count > 2 or (count <= 2 and abs(weight - 1) < abs(weight * count - 1))
     smoothing = 1 - weight * (1 if summed else count)
     smoothing = smoothing if smoothing > 0.005 else 0.0
 

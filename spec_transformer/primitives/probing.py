@@ -23,13 +23,13 @@ def probe_inputs(subject: Subject, cross: bool = False, case: Case | None = None
 
 
 def traced(subject: Subject, cross: bool = False, case: Case | None = None) -> Trace | None:
-    """One call at the probe's sizes, recorded once. None if the target does not run while it is watched."""
+    """One call at the probe's sizes, recorded once, on a copy that has nothing cached. None if the target does not run while it is watched."""
     subject = precise(subject)
     cross = subject.needs_memory or (cross and subject.memory is not None)
 
     def make() -> Trace | None:
         try:
-            return record(subject, probe_inputs(subject, cross, case))
+            return record(subject.fresh(), probe_inputs(subject, cross, case))
         except Refused:
             return None
 

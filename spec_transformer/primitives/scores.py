@@ -17,7 +17,8 @@ class Scale:
     error: float
 
 
-def _visible(logits: Tensor) -> Tensor:
+def visible(logits: Tensor) -> Tensor:
+    """The entries that no mask has pushed out of range."""
     return logits.abs() < 1e3
 
 
@@ -43,27 +44,30 @@ def measure_scale(site: Site) -> Scale | None:
         site.trace.replay(site.logits, {node: torch.full_like(node.value, i * STEP) for node in origins}).double()
         for i in range(4)
     ]
-    visible = torch.stack([_visible(each) for each in logits]).all(0)
-    if not visible.any():
+    shown = torch.stack([visible(each) for each in logits]).all(0)
+    if not shown.any():
         return None
     bends = [
-        (a - 2 * b + c)[visible] * site.log_base / (2 * STEP**2 * site.head_width)
-        for a, b, c in (logits[:3], logits[1:])
+        (a - 2 * b + c)[shown] * site.log_base / (2 * STEP**2 * site.head_width) for a, b, c in (logits[:3], logits[1:])
     ]
     top = bends[0].abs().argmax()
     first, second = bends[0][top].item(), bends[1][top].item()
     rounding = (
-        torch.finfo(site.logits.value.dtype).eps * logits[3][visible].abs().max().item() / (STEP**2 * site.head_width)
+        torch.finfo(site.logits.value.dtype).eps * logits[3][shown].abs().max().item() / (STEP**2 * site.head_width)
     )
     error = abs(first - second) + 2 * rounding
     return Scale(first, error) if error < abs(first) / 10 else None
 
 
+def logits_at(site: Site, product: float) -> Tensor:
+    """What the softmax would get, were every product of a query and a key this number."""
+    return with_scores(site, torch.full_like(site.scores.node.value, product), site.logits)
+
+
 def gain_to(site: Site, score: float) -> float:
     """The raw product that makes a score of this size."""
-    node = site.scores.node
-    zero, one = (site.trace.replay(site.logits, {node: torch.full_like(node.value, c)}) for c in (0.0, 1.0))
-    slope = (one - zero)[_visible(zero)].abs()
+    zero, one = logits_at(site, 0.0), logits_at(site, 1.0)
+    slope = (one - zero)[visible(zero)].abs()
     return score / (slope.max().item() * site.log_base) if slope.numel() and slope.max() > 0 else score
 
 

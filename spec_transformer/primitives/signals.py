@@ -6,7 +6,25 @@ from torch import Tensor
 from .sites import Site, between
 from .trace import Node, Trace
 
-_ORDERED = frozenset("conv1d conv2d cumsum cumprod roll flip pad unfold lstm gru fft fft2 avg_pool1d tril triu".split())
+_ORDERED = frozenset(
+    [
+        "conv1d",
+        "conv2d",
+        "cumsum",
+        "cumprod",
+        "roll",
+        "flip",
+        "pad",
+        "unfold",
+        "lstm",
+        "gru",
+        "fft",
+        "fft2",
+        "avg_pool1d",
+        "tril",
+        "triu",
+    ]
+)
 _SUMS, _MULTIPLES = ("add", "iadd", "radd"), ("mul", "imul", "rmul")
 
 

@@ -5,15 +5,29 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from .trace import Node, Trace
 from .violation import Violation
 
-NORMALISERS = frozenset("layer_norm rms_norm group_norm batch_norm instance_norm normalize".split())
-_RESTYLING = frozenset("getitem view reshape unsqueeze expand repeat to bool float clone invert logical_not".split())
-_EXPONENTIALS = frozenset("softmax exp exp2".split())
+NORMALISERS = frozenset(["layer_norm", "rms_norm", "group_norm", "batch_norm", "instance_norm", "normalize"])
+_RESTYLING = frozenset(
+    [
+        "getitem",
+        "view",
+        "reshape",
+        "unsqueeze",
+        "expand",
+        "repeat",
+        "to",
+        "bool",
+        "float",
+        "clone",
+        "invert",
+        "logical_not",
+    ]
+)
+_EXPONENTIALS = frozenset(["softmax", "exp", "exp2"])
 
 
 @dataclass(frozen=True)

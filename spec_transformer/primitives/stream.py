@@ -6,7 +6,7 @@ from ..data.names import says
 from .sites import NORMALISERS, between, mixers
 from .trace import Node, Span, Trace
 
-_SUMS = frozenset("add iadd radd addcmul lerp".split())
+_SUMS = frozenset(["add", "iadd", "radd", "addcmul", "lerp"])
 
 
 @dataclass(frozen=True)

@@ -23,9 +23,26 @@ from ..subject.subject import Call, refusals
 from .unfold import UNFOLDED
 
 PRODUCTS = frozenset(
-    "linear matmul rmatmul mm bmm addmm einsum tensordot conv1d conv2d conv3d grouped_mm lstm gru".split()
+    [
+        "linear",
+        "matmul",
+        "rmatmul",
+        "mm",
+        "bmm",
+        "addmm",
+        "einsum",
+        "tensordot",
+        "conv1d",
+        "conv2d",
+        "conv3d",
+        "grouped_mm",
+        "lstm",
+        "gru",
+    ]
 )
-_SHAPE_DONORS = frozenset("to type_as expand_as view_as reshape_as".split())  # only the first operand's content counts
+_SHAPE_DONORS = frozenset(
+    ["to", "type_as", "expand_as", "view_as", "reshape_as"]
+)  # only the first operand's content counts
 _NOT_USER_CODE = (str(Path(torch.__file__).parent), str(Path(__file__).parent), "einops")
 
 

@@ -1,5 +1,7 @@
 """How a check ends when it does not pass."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +23,16 @@ class Violation(Exception):
     must_differ: bool = False  # the first two numbers must not be equal
     picture: Picture | None = None
     context: Any = None  # whatever the check leaves for the diagnosis
+
+
+@contextmanager
+def because(cause: str | Callable[[], str]) -> Iterator[None]:
+    """Give a violation inside the block this cause. A function is called only then."""
+    try:
+        yield
+    except Violation as violation:
+        violation.cause = cause if isinstance(cause, str) else cause()
+        raise
 
 
 class Inapplicable(Exception):

@@ -11,12 +11,14 @@ import numpy
 import torch
 
 from ..data.errors import NoVerdict
+from ..data.names import role, words
 from ..data.request import Options, Target
 from ..data.results import AttentionMap, Result, TargetReport
 from ..discover import load
 from ..discover.prepare import Misshaping, Prepared, prepare
 from ..discover.survey import transformer_names
 from ..primitives.probing import sites_in, traced
+from ..reproduce import standalone_script
 from ..subject import Refused, Subject
 from .engine import Engine
 
@@ -60,66 +62,73 @@ def _report(target: Target, options: Options, progress: Progress, live: object) 
             target.name, error=f"it ran once, and then raised {error}. Does it keep state between calls?"
         )
     subject, notes = prepared.subject, prepared.notes
-    results = _results(prepared, options, progress)
-    if options.effort == "deep" or prepared.built.flags:
-        results = _with_flags_flipped(prepared, target, options, progress, live, results)
+    results = {result.id: result for result in _results(prepared, target, options, progress)}
+    for name, value in _flips(prepared, target, options).items():
+        for result in _flipped(target, options, progress, live, name, value):
+            results[result.id] = _merged(results[result.id], result)
     return TargetReport(
         target.name,
         subject.kind,
         prepared.built.text if prepared.built.text.endswith(")") else "",
         subject.profile,
-        results,
+        list(results.values()),
         notes=notes,
         maps=_maps(subject) if options.maps else [],
     )
 
 
-def _results(prepared: Prepared, options: Options, progress: Progress) -> list[Result]:
+def _results(prepared: Prepared, target: Target, options: Options, progress: Progress) -> list[Result]:
     engine = Engine(prepared.subject, options, progress)
     results = engine.run()
     if engine.refusals:
         limits = [f"{case}: {error[:100]}" for error, case in engine.refusals.items()]
         prepared.subject.profile.note("refuses", "; ".join(limits[:2]), "probed")
+    for result in results:
+        if options.scripts and result.status == "fail" and not result.follows:
+            found = engine.failures[result.id]
+            result.script = standalone_script(
+                prepared, target, options, found.check, found.subject, found.case, found.violation
+            )
     return results
 
 
-def _with_flags_flipped(
-    prepared: Prepared, target: Target, options: Options, progress: Progress, live: object, results: list[Result]
-) -> list[Result]:
-    """Deep effort builds it again with each boolean argument flipped, and standard effort with its causal flag on."""
-    from ..data.names import role
+def _flips(prepared: Prepared, target: Target, options: Options) -> dict[str, bool]:
+    """Deep effort flips each boolean argument of the constructor, and standard effort turns its causal flag on."""
+    flipped = {name: not value for name, value in prepared.built.flags.items() if name not in target.arguments}
+    causal = {name: True for name, value in flipped.items() if value and role("constructor", name) == "causal"}
+    return {"quick": {}, "standard": causal, "deep": flipped}[options.effort]
 
-    merged = {result.id: result for result in results}
-    for name, value in prepared.built.flags.items():
-        causal = role("constructor", name) == "causal" and not value
-        if name in target.arguments or not (options.effort == "deep" or (causal and options.effort == "standard")):
-            continue
-        arguments = {**target.arguments, name: not value}
-        declared = (
-            {key: entry for key, entry in target.declared.items() if not key.startswith("causal")}
-            if causal
-            else target.declared
-        )
-        try:
-            other = prepare(
-                replace(target, arguments=arguments, declared=declared, pinned={}),
-                replace(options, effort="standard"),
-                live,
-            )
-        except (NoVerdict, Refused):
-            continue
-        only = options.only or (("causal", "mask", "cache") if options.effort != "deep" else ())
-        for result in _results(
-            other, replace(options, effort="standard", only=only), lambda step: progress(f"{name}={not value}: {step}")
-        ):  # noqa: B023
-            asked_for = result.id.partition(".")[2].split("-")[0] in name or result.follows.partition(".")[
-                2
-            ] in name.split("_")
-            if result.status == "fail" and merged[result.id].status != "fail" and not asked_for:
-                merged[result.id] = replace(result, arguments={name: not value})
-            elif result.status == "pass" and merged[result.id].status in ("pass", "skip"):
-                merged[result.id] = replace(result, cases=result.cases + merged[result.id].cases)
-    return list(merged.values())
+
+def _flipped(
+    target: Target, options: Options, progress: Progress, live: object, name: str, value: bool
+) -> list[Result]:
+    """The results of another build. A flag that is named after a check turns that invariant off on purpose."""
+    declared = {
+        key: entry for key, entry in target.declared.items() if key.partition("_")[0] not in words(name).split()
+    }
+    other = replace(target, arguments={**target.arguments, name: value}, declared=declared, pinned={})
+    only = options.only or (() if options.effort == "deep" else ("causal", "mask", "cache"))
+    options = replace(options, effort="standard", only=only)
+    try:
+        prepared = prepare(other, options, live)
+    except (NoVerdict, Refused):
+        return []
+    results = _results(prepared, other, options, lambda step: progress(f"{name}={value}: {step}"))
+    meant = {"attention.scale": "scale", "residual.skip-path": "residual", "grad.reaches-parameters": "share"}
+    meant |= {"position.order-matters": "pos"}
+    return [
+        replace(result, arguments={name: value} if result.status == "fail" else {})
+        for result in results
+        if meant.get(result.follows or result.id, " ") not in name
+    ]
+
+
+def _merged(first: Result, other: Result) -> Result:
+    if other.status == "fail" and first.status != "fail":
+        return other
+    if other.status == "pass" and first.status in ("pass", "skip"):
+        return replace(other, cases=first.cases + other.cases)
+    return first
 
 
 def _maps(subject: Subject) -> list[AttentionMap]:

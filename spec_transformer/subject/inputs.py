@@ -78,6 +78,14 @@ class Inputs:
             port = given if given.per_query and not port.per_query else port
         return replace(self, masks={**masks, port: allowed})
 
+    def grouped(self, heads: int) -> "Inputs":
+        """With this many key and value heads."""
+        assert self.keys is not None and self.values is not None
+        return replace(self, keys=self.keys[:, :, :heads], values=self.values[:, :, :heads])
+
+    def reordered(self, order: list[int] | Tensor, memory: bool = False) -> "Inputs":
+        return self.map(lambda t: t[:, order], memory)
+
     def samples(self, chosen: list[int]) -> "Inputs":
         masks = {port: allowed[chosen] for port, allowed in self.masks.items()}
         labels = None if self.labels is None else self.labels[chosen]

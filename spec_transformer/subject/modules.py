@@ -2,10 +2,11 @@
 
 import copy
 import inspect
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 _BOOKKEEPING = frozenset(vars(nn.Module()))
@@ -77,6 +78,19 @@ def duplicate(obj: Any, share_weights: bool = True) -> Any:
             else:
                 memo[id(tensor)] = tensor.detach().clone().requires_grad_(tensor.is_leaf and tensor.requires_grad)
     return copy.deepcopy(obj, memo)
+
+
+@contextmanager
+def set_to(values: Mapping[nn.Parameter, Tensor | float]) -> Iterator[None]:
+    """Give weights other values for a while."""
+    saved = {weight: weight.data for weight in values}
+    try:
+        for weight, value in values.items():
+            weight.data = torch.empty_like(weight.data).copy_(torch.as_tensor(value))
+        yield
+    finally:
+        for weight, data in saved.items():
+            weight.data = data
 
 
 def is_plumbing(module: object) -> bool:

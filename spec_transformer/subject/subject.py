@@ -32,6 +32,13 @@ class Misshapen(Refused):
     """The target returned something without the batch and length that it was given."""
 
 
+def misshapen(arguments: Mapping[str, Any], raw: Any) -> Misshapen:
+    given, got = (
+        [tuple(t.shape) for _, t in leaves(held) if isinstance(t, Tensor)] for held in (list(arguments.values()), raw)
+    )
+    return Misshapen(f"an input of shape {given[0] if given else '()'} gave {got[0] if got else repr(raw)[:80]}")
+
+
 @dataclass(frozen=True)
 class Lengths:
     """The lengths that a target accepts."""
@@ -63,9 +70,7 @@ class Call:
     def out(self) -> Tensor:
         out = self.seen if self.seen is not None else self.subject.convention.read(self.raw, self.inputs)
         if out is None:
-            given = [tuple(value.shape) for value in self.arguments.values() if isinstance(value, Tensor)][:1]
-            got = [tuple(leaf.shape) for _, leaf in leaves(self.raw) if isinstance(leaf, Tensor)][:1]
-            raise Misshapen(f"an input of shape {given[0] if given else '()'} gave {got[0] if got else self.raw!r}")
+            raise misshapen(self.arguments, self.raw)
         return out
 
 

@@ -1,0 +1,96 @@
+"""attention.heads: heads do not mix, and tokens keep their places."""
+
+from dataclasses import replace
+
+import torch
+
+from ..data.case import Case
+from ..primitives.dependence import Influence
+from ..primitives.probing import sites_of
+from ..primitives.sites import Site
+from ..primitives.tolerance import gap
+from ..primitives.trace import Node
+from ..primitives.violation import Violation
+from ..subject import Inputs, Subject
+from ..subject.layouts import Found
+from .draws import noise
+from .needs import FUNCTION, INNER
+from .registry import check, require
+
+
+@check("attention.heads", FUNCTION)
+def heads(subject: Subject, case: Case) -> None:
+    require(case.heads > 1, "it takes one head at a time")
+    groups = 2 if subject.profile.value("grouped") and case.heads > 2 else case.heads
+    inputs = subject.draw(case).grouped(groups)
+    for name, count in (("x", case.heads), ("keys", groups), ("values", groups)):
+
+        def changed(seed: int, name: str = name) -> Inputs:
+            tensor = getattr(inputs, name).clone()
+            tensor[:, :, 0] = noise(tensor[:, :, 0], case, 3 + seed)
+            return replace(inputs, **{name: tensor})
+
+        own = (torch.arange(case.heads) < case.heads // count).expand(case.batch, case.length, -1)
+        moved = Influence(subject, inputs, changed, f"changing the first head's {'queries' if name == 'x' else name}")
+        try:
+            moved.expect_still(~own)
+        except Violation as violation:
+            readers = gap(moved.before, moved.after).amax((0, 1, 3)).nonzero().flatten().tolist()
+            if count < case.heads and readers == list(range(0, case.heads, count)):
+                violation.cause = (
+                    f"Key and value heads are cycled, not repeated: heads {readers} read the first, "
+                    f"and {list(range(case.heads // count))} should."
+                )
+            raise
+        if name == "values":
+            moved.expect_moved(own)
+
+
+def _spread_over(site: Site, start: Node, axis: int, end: Node, end_axis: int, case: Case) -> list[int]:
+    """The indices along `end_axis` that move when index 1 of `start` does."""
+    changed = start.value.clone()
+    changed.select(axis, 1).add_(1 + noise(changed.select(axis, 1), case).abs())
+    moved = gap(site.trace.replay(end, {start: changed}), site.trace.replay(end, {start: start.value})).nan_to_num(0, 0)
+    return moved.movedim(end_axis, 0).flatten(1).amax(1).nonzero().flatten().tolist()
+
+
+@check("attention.heads", INNER, structural=True)
+def inner_heads(subject: Subject, case: Case) -> None:
+    """A token keeps its place from its projection to the products, and from there to the next projection."""
+    probe, tested = subject.probe, 0
+    for site in sites_of(subject, case):
+        scores, mix = site.scores, site.mix
+        operands = {
+            "queries": (site.queries, scores.own(site.query_side)),
+            "keys": (site.keys, scores.own(1 - site.query_side)),
+            "values": (site.values, mix.summed(mix.side(site.values))),
+        }
+        for name, (operand, axis) in operands.items():
+            length = operand.value.size(axis)
+            for start in site.origin(operand) if length in (probe.length, probe.memory) else []:
+                if (found := Found.within(tuple(start.value.shape), probe.batch, length)) and not found.merged:
+                    tested += 1
+                    if (landed := _spread_over(site, start, found.time, operand, axis, case)) not in ([1], []):
+                        cause = f"The {name} are split into heads by a reshape with no transpose."
+                        raise site.violation(f"Token 1 of the {name} lands on positions {landed}.", cause, at=operand)
+        axis = mix.in_result(mix.side(site.weights))
+        found = Found.within(tuple(site.context.value.shape), probe.batch, mix.node.value.size(axis))
+        if found and not found.merged and mix.node.value.size(axis) in (probe.length, probe.memory):
+            if (landed := _spread_over(site, mix.node, axis, site.context, found.time, case)) not in ([1], []):
+                cause = "The heads are merged by a reshape with no transpose back."
+                raise site.violation(f"The result of query 1 lands on positions {landed}.", cause, at=site.context)
+        _expect_same_groups(site)
+    require(tested, "its tokens are regrouped into blocks before attention")
+
+
+def _expect_same_groups(site: Site) -> None:
+    if site.keys.value.ndim == site.values.value.ndim == 4 and site.keys.value.size(1) == site.values.value.size(1):
+        keys, values = (
+            [torch.equal(t.value[:, 0], head) for head in t.value.unbind(1)] for t in (site.keys, site.values)
+        )
+        if keys != values and sum(keys) == sum(values) > 1:
+            sharing = [[head for head, same in enumerate(each) if same] for each in (keys, values)]
+            cause = "Key heads and value heads are expanded differently: one is repeated, the other cycled."
+            raise site.violation(
+                f"Heads {sharing[0]} share their keys, and heads {sharing[1]} their values.", cause, at=site.values
+            )
