@@ -1,4 +1,4 @@
-"""`check` and `assert_conforms`: the command's checks, in this process, on a live object or a target's name."""
+"""`check`, `assert_conforms` and `compare`: the commands, in this process, on live objects or targets' names."""
 
 import os
 import time
@@ -7,10 +7,12 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from .data.comparison import Comparison, parse_aspects
 from .data.config import Config, parse_options, parse_settings, parse_target, read_config
 from .data.errors import NoVerdict
 from .data.request import Effort
 from .data.results import Report, TargetReport
+from .report import comparison
 from .report.describe import all_notes
 from .report.json_file import read_report, to_json
 from .report.terminal import Terminal
@@ -30,6 +32,20 @@ class CheckReport(Report):
     def to_json(self) -> dict[str, Any]:
         """What --json writes."""
         return to_json(self)
+
+
+class CompareReport(Comparison):
+    """A comparison that prints as the command prints it, and is true only if the two agree."""
+
+    def __repr__(self) -> str:
+        return comparison.to_text(self, Terminal())
+
+    def __bool__(self) -> bool:
+        return self.verdict == "pass"
+
+    def to_json(self) -> dict[str, Any]:
+        """What --json writes."""
+        return comparison.to_json(self)
 
 
 def check(
@@ -62,8 +78,7 @@ def check(
     named = isinstance(target, str | Path)
     label = str(target) if named else name or label_of(target)
     config = read_config() if named else Config()
-    dtype, device = dtype and str(dtype).removeprefix("torch."), device and str(device)
-    settings = config.settings | parse_settings({"dtype": dtype, "device": device, "seed": seed, "effort": effort})
+    settings = config.settings | _settings(dtype, device, seed, effort)
     options = parse_options(settings, only, case=case, pretrained=pretrained, trust_remote_code=trust_remote_code)
     declared = {**(declare or {}), **({} if causal is None else {"causal": causal})}
     stated = parse_target("", {"declare": declared, "arguments": arguments or {}, "waivers": waivers or {}})
@@ -87,6 +102,46 @@ def assert_conforms(target: object, **keywords: Any) -> CheckReport:
     return report
 
 
+def compare(
+    a: object,
+    b: object,
+    *,
+    mapping: Mapping[str, str] | None = None,
+    arguments_a: Mapping[str, Any] | None = None,
+    arguments_b: Mapping[str, Any] | None = None,
+    declare_a: Mapping[str, Any] | None = None,
+    declare_b: Mapping[str, Any] | None = None,
+    only: str | Iterable[str] = (),
+    dtype: object = None,
+    device: object = None,
+    seed: int | None = None,
+    case: str | None = None,
+    effort: Effort | None = None,
+    pretrained: bool = False,
+    trust_remote_code: bool = False,
+) -> CompareReport:
+    """Give a copy of `b` the weights of a copy of `a`, and find whether and where they diverge.
+
+    Each is what `check` takes. `mapping` pairs names of weights in `a` with names in `b`, and the other keywords are
+    the command's options. Bad keywords raise NoVerdict; targets that cannot be compared get the verdict "error".
+    """
+    if a is None or b is None:
+        raise NoVerdict("A target is None. Pass a function, a class, an instance or a name such as 'model.py:GPT'.")
+    live = [None if isinstance(target, str | Path) else target for target in (a, b)]
+    config = read_config() if any(obj is None for obj in live) else Config()
+    settings = config.settings | _settings(dtype, device, seed, effort)
+    flags = {"case": case, "pretrained": pretrained, "trust_remote_code": trust_remote_code}
+    options = parse_aspects(parse_options(settings, (), **flags), only)
+    targets = [
+        Plan([], options, parse_target("", {"declare": declared or {}, "arguments": given or {}}), config).target(name)
+        for name, given, declared in ((label_of(a), arguments_a, declare_a), (label_of(b), arguments_b, declare_b))
+    ]
+
+    from .runner.compare import compare_targets
+
+    return CompareReport(**vars(compare_targets(targets, options, mapping or {}, live)))
+
+
 def warn_of_notes(report: Report) -> None:
     """A passing test prints nothing, so what the reader must know beside the verdict becomes a warning."""
     for note in all_notes(report):
@@ -95,6 +150,11 @@ def warn_of_notes(report: Report) -> None:
 
 def label_of(target: object) -> str:
     return str(target) if isinstance(target, str | Path) else getattr(target, "__name__", type(target).__name__)
+
+
+def _settings(dtype: object, device: object, seed: int | None, effort: Effort | None) -> dict[str, Any]:
+    dtype, device = dtype and str(dtype).removeprefix("torch."), device and str(device)
+    return parse_settings({"dtype": dtype, "device": device, "seed": seed, "effort": effort})
 
 
 def _run(plan: Plan, live: object) -> list[TargetReport]:

@@ -12,9 +12,9 @@ from collections.abc import Sequence
 from .. import __version__
 from ..data.errors import NoVerdict
 from ..report.text import visible
-from . import bench, check, explain, init
+from . import bench, check, compare, explain, init
 
-COMMANDS = (check, bench, explain, init)
+COMMANDS = (check, bench, compare, explain, init)
 EPILOG = "Exit status: 0 conforms, 1 a violation or a regression, 2 no verdict."
 
 
