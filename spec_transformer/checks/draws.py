@@ -58,7 +58,7 @@ def unmasked_or_ports(subject: Subject) -> list[Port | None]:
 
 
 def dressed(subject: Subject, case: Case, port: Port | None, flag: bool = False) -> tuple[Inputs, Tensor]:
-    """Inputs with padding on this port, and their real rows. With no port, `flag` raises the causal flag on odd seeds."""
+    """Inputs with padding on this port, and their real rows. With no port, `flag` means causal on odd seeds."""
     inputs = subject.draw(case, cross=port.memory if port else bool(case.memory) and not subject.bare)
     if port is None or inputs.length_of(port.memory) < 2:
         flagged = flag and "causal" in subject.convention.roles and case.seed % 2 == 1

@@ -11,7 +11,7 @@ from ..primitives.dependence import influence, positions
 from ..primitives.probing import precise, traced
 from ..primitives.sites import mixers
 from ..primitives.stream import Merge, feed_forwards, merges
-from ..primitives.trace import Replayed, Span, Trace
+from ..primitives.trace import Node, Replayed, Span, Trace
 from ..primitives.violation import because
 from ..subject import Subject
 from ..subject.modules import type_name
@@ -68,6 +68,7 @@ def _parts(subject: Subject, core: bool) -> list[Subject]:
         return []
     parts = []
     named = _named(trace)
+    stretches: list[tuple[Span | None, Node, Node, list[Node]]]
     stretches = [(span, span.given[0], span.returned[0], trace.nodes[span.start : span.stop]) for span in named]
     stretches += [
         (None, m.fork, m.branch, list(m.inner))

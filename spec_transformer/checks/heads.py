@@ -75,8 +75,10 @@ def inner_heads(subject: Subject, case: Case) -> None:
                         raise site.violation(f"Token 1 of the {name} lands on positions {landed}.", cause, at=operand)
         axis = mix.in_result(mix.side(site.weights))
         found = Found.within(tuple(site.context.value.shape), probe.batch, mix.node.value.size(axis))
-        if found and not found.merged and mix.node.value.size(axis) in (probe.length, probe.memory):
-            if (landed := _spread_over(site, mix.node, axis, site.context, found.time, case)) not in ([1], []):
+        aligned = mix.node.value.size(axis) in (probe.length, probe.memory)
+        if found and aligned and not found.merged:
+            landed = _spread_over(site, mix.node, axis, site.context, found.time, case)
+            if landed not in ([1], []):
                 cause = "The heads are merged by a reshape with no transpose back."
                 raise site.violation(f"The result of query 1 lands on positions {landed}.", cause, at=site.context)
         _expect_same_groups(site)

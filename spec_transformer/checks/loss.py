@@ -34,7 +34,7 @@ def shift(subject: Subject, case: Case) -> None:
             if other is not None
             else "It is right for one sample alone: labels are shifted or matched across samples." * across
         )
-        seen = f"The loss does not answer a changed label as the cross-entropy of position t against {_LABEL.get(wanted)} does."
+        seen = f"A changed label does not move the loss as scoring position t against {_LABEL.get(wanted)} would."
         raise Violation(seen, cause, part="")
 
 
@@ -56,7 +56,7 @@ def ignores_padding(subject: Subject, case: Case) -> None:
             "Ignored labels add nothing, yet the mean still counts them.": left_out * share,
         }
         cause = next((cause for cause, value in guesses.items() if abs(loss - value) <= allowed), "")
-        seen = f"With {int(ignored.sum())} labels set to {label} the loss is {loss:.5g}; the other labels give {left_out:.5g}."
+        seen = f"With some labels set to {label} the loss is {loss:.5g}; the other labels give {left_out:.5g}."
         raise Violation(seen, cause, part="", numbers=(loss, left_out, allowed))
 
 

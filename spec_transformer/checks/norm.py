@@ -55,7 +55,7 @@ def _find(subject: Subject) -> list[Subject]:
 
 
 def norms(subject: Subject) -> list[Subject]:
-    """The target if it is a norm, or else one of each sort of norm that it calls, at the shape that it calls it with."""
+    """The target if it is a norm, or else one of each sort of norm in it, at the shape that it is called with."""
     return subject.once("norms", lambda: _find(subject))
 
 

@@ -164,7 +164,8 @@ def _expect_plain_skips(subject: Subject, trace: Trace, found: list[Merge], atte
         if norms.carried and pre_norm and not (norms.before or norms.after) and stated != "normalised":
             raise Violation(
                 "With its sublayers silenced, this pre-norm layer returns norm(x) and not x.",
-                "The skip carries the normalised copy that the sublayer is fed, not the stream. If that is meant, say --declare residual=normalised.",
+                "The skip carries the normalised copy that the sublayer is fed, not the stream. "
+                "If that is meant, say --declare residual=normalised.",
                 layer.path,
                 ((opening.carried and first.total) or merge.total).where,
             )
@@ -175,11 +176,10 @@ def _expect_plain_skips(subject: Subject, trace: Trace, found: list[Merge], atte
             and inner.fork.free & outer.fork.bit
             and outer.total.value.shape == inner.total.value.shape
         ):
-            layer = layer_around(trace, outer.total)
             raise Violation(
                 "With the attention silenced, its input passes on twice.",
                 "The input is added inside the sublayer and again outside it.",
-                layer.path if layer else "",
+                outer.total.module,
                 outer.total.where,
             )
     if stated in ("pre-norm", "post-norm") and placement(trace) != stated:

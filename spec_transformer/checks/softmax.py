@@ -90,11 +90,8 @@ def _wrong_axis(site: Site) -> str:
     ones = [
         axis for axis in range(weights.ndim) if weights.size(axis) > 1 and (weights.sum(axis) - 1).abs().max() < 1e-3
     ]
-    return (
-        f"The softmax runs over axis {ones[0]} of scores shaped {tuple(weights.shape)}; the keys are axis {site.key_axis}."
-        if ones
-        else ""
-    )
+    shape = f"scores shaped {tuple(weights.shape)}"
+    return f"The softmax runs over axis {ones[0]} of {shape}; the keys are axis {site.key_axis}." if ones else ""
 
 
 def _single_tile(site: Site, found: list[Site]) -> bool:

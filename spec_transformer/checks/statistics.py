@@ -75,7 +75,7 @@ def neutral_settings(subject: Subject) -> list[dict[nn.Parameter, Tensor | float
 
 def _best_reading(subject: Subject, inputs: Inputs, width: int) -> tuple[dict[nn.Parameter, Tensor | float], str]:
     x = inputs.x.unflatten(-1, (-1, width))
-    errors = {}
+    errors: dict[tuple[int, str], float] = {}
     settings = neutral_settings(subject)
     for index, values in enumerate(settings):
         with set_to(values):

@@ -44,7 +44,8 @@ def window(subject: Subject, case: Case, port: Port | None) -> None:
     for reach in limited:
         if not torch.equal(reach.reads, reach.band):
             query = int((reach.reads != reach.band).any(1).int().argmax())
-            seen = f"Query {query} reads {int(reach.reads[query].sum())} keys, where the window holds {int(reach.band[query].sum())}."
+            read, due = int(reach.reads[query].sum()), int(reach.band[query].sum())
+            seen = f"Query {query} reads {read} keys, where the window holds {due}."
             raise Violation(
                 seen,
                 "The window's width changes with the position.",
@@ -59,7 +60,7 @@ def window(subject: Subject, case: Case, port: Port | None) -> None:
             expected = reach.band & (reach.distances.abs() <= wanted) | (reach.distances >= 0) & (
                 reach.distances <= wanted
             )
-            seen = f"With a window of {size}{when}, a query reads {reach.back} positions back and {reach.ahead} ahead."
+            seen = f"With a window of {size}{when}, a query reads {reach.back} back and {reach.ahead} ahead."
             raise Violation(
                 seen,
                 f"The window is not the stated one, which reaches {wanted} back.",

@@ -14,6 +14,7 @@ from ..data.case import Case
 from ..primitives.dependence import picture, strengths
 from ..primitives.probing import precise, sites_in, traced
 from ..primitives.recover import recovered_weights
+from ..primitives.scores import logits_at, visible
 from ..primitives.sites import Site, sites
 from ..primitives.tolerance import gap
 from ..primitives.trace import record
@@ -92,10 +93,12 @@ def _shape_of_leak(strength: Tensor, site: Site | None) -> str:
     ahead, back = int((pairs[:, 1] - pairs[:, 0]).max()), int(-torch.diff(reads.nonzero()).min())
     band = torch.ones_like(reads).triu(1).tril(ahead)
     if site is not None:
-        flat = site.trace.replay(site.logits, {site.scores.node: torch.ones_like(site.scores.node.value)})
-        if flat.unique().numel() == 2 and flat.min() > -1e3:
-            low = flat.min().item()
-            return f"Future scores are only set or shifted to about {low:.3g}, which still gets weight. Use -inf or the dtype's minimum."
+        flat = logits_at(site, 0.0), logits_at(site, 1.0)
+        if flat[0].unique().numel() == 2 and visible(flat[0]).all():
+            margin = (flat[0].max() - flat[0].min()).item()
+            return f"Future scores end up only {margin:.3g} from the others. Use -inf or the dtype's minimum."
+        if flat[0].unique().numel() == 1 and flat[1].unique().numel() == 2:
+            return "Future scores become about 0, as by multiplying with the mask, and 0 still gets weight. Use -inf."
     if not reads.tril(-1)[:-1].any():
         return "The mask is transposed or inverted: each position reads its future and not its past."
     if not future[1:].any():
@@ -111,7 +114,8 @@ def _shape_of_leak(strength: Tensor, site: Site | None) -> str:
             return "There is no look-ahead mask: every position sees all later ones."
         if ahead == back:
             return f"The window is two-sided: every position sees {ahead} ahead as well as {back} back."
-        return f"Every position sees exactly {'one token' if ahead == 1 else f'{ahead} tokens'} ahead. The mask's diagonal is off by {ahead}."
+        tokens = "one token" if ahead == 1 else f"{ahead} tokens"
+        return f"Every position sees exactly {tokens} ahead. The mask's diagonal is off by {ahead}."
     blocks = torch.arange(length) // (ahead + 1)
     if torch.equal(future, (blocks[:, None] == blocks).triu(1)):
         return f"There is no look-ahead mask inside each block of {ahead + 1} positions."
@@ -162,7 +166,8 @@ def unread(subject: Subject, case: Case, route: Any, violation: Violation) -> No
         missing,
         expected & ((torch.arange(case.length)[:, None] - torch.arange(case.length)).abs() >= distances.abs().min()),
     ):
-        violation.cause = f"It has a window that reaches {int(distances.abs().min()) - 1} positions. If that is meant, say --declare window={int(distances.abs().min())}."
+        size = int(distances.abs().min())
+        violation.cause = f"It reads only {size - 1} positions away. If that is meant, say --declare window={size}."
 
 
 def tiles(subject: Subject, case: Case, way: Any, violation: Violation) -> None:
@@ -193,7 +198,9 @@ def tiles(subject: Subject, case: Case, way: Any, violation: Violation) -> None:
             < 1e-2
             < gap(ratio[..., 0, :], ratio[..., 1, :]).nan_to_num(0, 0).max()
         ):
-            violation.cause = f"Each tile of {edge} keys is right in itself, but earlier tiles are not rescaled when a later one raises the maximum."
+            violation.cause = (
+                f"Each tile of {edge} keys is right, but is not rescaled when a later one raises the maximum."
+            )
 
 
 def unstable(subject: Subject, case: Case, way: Any, violation: Violation) -> None:
@@ -202,8 +209,10 @@ def unstable(subject: Subject, case: Case, way: Any, violation: Violation) -> No
             violation.where = site.softmax.where
             if site.logits is site.softmax.parents[0]:
                 violation.cause = "exp is taken without subtracting each row's maximum."
+            elif any(node.name in ("max", "amax") and node.value.numel() == 1 for node in site.path):
+                violation.cause = "One maximum is subtracted from all rows, so rows far below it underflow."
             elif "near -1000" in violation.seen:
-                violation.cause = "It fails only when all scores are far below 0: the maximum that is subtracted has a floor, or starts at 0."
+                violation.cause = "It fails only far below 0: the maximum that is subtracted has a floor."
             return
 
 
@@ -218,9 +227,8 @@ def wrong_formula(subject: Subject, case: Case, way: Any, violation: Violation) 
         "the scale given": replace(inputs, scale=None),
     }
     guesses = {f"It gives the result without {name}.": oracle(subject, other) for name, other in without.items()}
-    guesses["The scale is taken from the values' width, not the keys'."] = replace(
-        expected, scale=inputs.values.size(-1) ** -0.5
-    )  # type: ignore[union-attr]
+    by_values = inputs.tensors()["values"].size(-1) ** -0.5
+    guesses["The scale is taken from the values' width, not the keys'."] = replace(expected, scale=by_values)
     violation.cause = next((cause for cause, guess in guesses.items() if guess.agrees(subject, out)), "")
     reads = (recovered_weights(subject, inputs) > 0).any(1)[0].cpu()
     due, rows = expected.allowed[0, 0].cpu(), expected.rows[0, :, None].cpu()

@@ -1,4 +1,4 @@
-"""Causes and pictures for failures of black-box checks. Each cause is a hypothesis that a further measurement bears out."""
+"""Causes and pictures for black-box failures. Each cause is a hypothesis that a further measurement bears out."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,12 +17,11 @@ EXPLAINERS: dict[str, tuple[Explainer, ...]] = {
     "attention.matches-reference": (causal.tiles, causal.wrong_formula),
     "attention.reaches-all": (causal.unread,),
     "mask.zero-weight": (masks.mask_fault, masks.early_maximum, masks.off_by_one, masks.draw),
-    "mask.padding-neutral": (masks.mask_fault, masks.spread_nan, masks.off_by_one, masks.length_matters),
+    "mask.padding-neutral": (masks.mask_fault, masks.spread_nan, masks.off_by_one, masks.pooling),
     "mask.empty-row": (masks.mask_fault,),
     "mask.combines": (causal.draw_combined,),
     "causal.no-leak": (causal.leak, masks.early_maximum),
     "causal.sees-past": (causal.unread,),
-    "causal.prefix": (masks.length_matters,),
     "cache.matches-full": (steps.cache_fault,),
     "batch.independent": (masks.mask_fault, history.mixed_batch),
     "mode.deterministic": (history.randomness, history.stale_state),

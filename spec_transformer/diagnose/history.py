@@ -13,7 +13,7 @@ from ..primitives.tolerance import gap, largest
 from ..primitives.trace import Node, Trace, record
 from ..primitives.violation import Violation
 from ..subject import Inputs, Subject
-from ..subject.modules import attributes, held, join
+from ..subject.modules import attributes, join, source
 
 
 def _blame(node: Node, violation: Violation, cause: str) -> None:
@@ -40,12 +40,13 @@ def randomness(subject: Subject, case: Case, port: Any, violation: Violation) ->
             return
 
 
-def _state(subject: Subject) -> dict[str, Any]:
+def _state(subject: Subject) -> dict[str, str]:
+    """A fingerprint of each attribute and buffer."""
     return {
-        join(path, name): value.detach().clone() if isinstance(value, torch.Tensor) else repr(value)
+        join(path, name): repr((value.shape, value.sum().item()) if isinstance(value, torch.Tensor) else value)
         for path, module in subject.modules.items()
-        for name, value in {**attributes(module), **module._buffers, **held(module)}.items()
-        if not isinstance(value, torch.nn.Parameter) and not callable(value)
+        for name, value in {**attributes(module), **module._buffers}.items()
+        if not callable(value)
     }
 
 
@@ -56,11 +57,7 @@ def stale_state(subject: Subject, case: Case, port: Any, violation: Violation) -
     before = _state(copy)
     copy(replace(dressed(subject, case, port)[0], offset=5 * (subject.kind == "position" and bool(subject.cache))))
     for name, value in _state(copy).items():
-        old = before.get(name)
-        same = type(old) is type(value) and (
-            old == value if isinstance(value, str) else old.shape == value.shape and torch.equal(old, value)
-        )
-        if not same:
+        if before.get(name) != value:
             violation.cause = f"A call leaves `{name}` behind, and a later call with other inputs uses it."
             violation.part, violation.where = name.rpartition(".")[0], None
             return
@@ -106,7 +103,7 @@ def mixed_batch(subject: Subject, case: Case, port: Any, violation: Violation) -
         _blame(
             over_batch.softmax,
             violation,
-            "Attention runs across the batch: it expects (time, batch, width) and is given (batch, time, width), or the reverse.",
+            "Attention runs across the batch: its batch and time axes are swapped, as when batch_first is missing.",
         )
 
 
@@ -135,12 +132,9 @@ def cut_gradient(subject: Subject, case: Case, way: Any, violation: Violation) -
     todo, seen = [subject.fresh().run(tracked, grad=True).out.grad_fn], set()
     for function in todo:
         if isinstance(function, torch.autograd.function.BackwardCFunction):
-            code = function._forward_cls.backward  # type: ignore[attr-defined]
-            code = getattr(code, "__wrapped__", code).__code__
-            violation.cause = (
-                f"The hand-written backward of `{function._forward_cls.__name__}` does not match its forward."  # type: ignore[attr-defined]
-            )
-            violation.where = code.co_filename, code.co_firstlineno
+            custom: Any = vars(type(function))["_forward_cls"]
+            violation.cause = f"The hand-written backward of `{custom.__name__}` does not match its forward."
+            violation.where = source(custom.backward)
             return
         fresh = [
             following for following, _ in getattr(function, "next_functions", ()) if following and following not in seen

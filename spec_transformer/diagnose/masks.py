@@ -17,7 +17,10 @@ from ..primitives.tolerance import MULTIPLE, floor
 from ..primitives.trace import record
 from ..primitives.violation import Violation
 from ..subject import Inputs, Port, Subject
+from ..subject.convention import leaves
 from ..subject.masks import OPPOSITE
+from ..subject.modules import inside
+from ..subject.parts import visits
 from ..subject.routes import always_causal
 
 LARGEST_PICTURE = 24
@@ -109,7 +112,9 @@ def _other_sample(subject: Subject, plain: Inputs, port: Port) -> str:
         ]
         content = subject(subject.redraw(plain, ~keep, port.memory).masked(port, everything))
         if others and not _moved(subject, content, idle)[others].any():
-            return f"Sample {others[0]} gets sample {owner}'s mask, in some or all heads: the mask is tiled or broadcast in the wrong order."
+            return (
+                f"Sample {others[0]} gets sample {owner}'s mask in some or all heads: it is tiled or broadcast wrongly."
+            )
     return ""
 
 
@@ -141,9 +146,6 @@ def _at_sites(subject: Subject, idle: Inputs, masked: Inputs, port: Port, violat
 
 def _dropped_by(site: Site, masked: Inputs, subject: Subject) -> str:
     """The innermost module on the way to this attention that is still given some mask."""
-    from ..subject.convention import leaves
-    from ..subject.modules import inside
-    from ..subject.parts import visits
 
     def given(inputs: Inputs) -> dict[str, list[Tensor]]:
         seen = [visit for visit in visits(subject.fresh(), inputs) if inside(site.softmax.module, visit.path)]
@@ -176,12 +178,11 @@ def _treatment(idle: Site, site: Site, port: Port) -> str:
         return "The mask is applied after the softmax, so hidden keys still take their share of the weight."
     fill, replaced = one[hidden].max().item(), torch.equal(one[hidden], two[hidden])
     if replaced and abs(fill) < 1e-3:
-        return (
-            "Hidden scores are set to 0, as by multiplying with the mask, and a score of 0 still gets weight. Use -inf."
-        )
+        return "Hidden scores become about 0, as by multiplying with the mask, and 0 still gets weight. Use -inf."
     if fill > -1e3:
         amount = fill if replaced else (one - usual)[hidden].max().item()
-        return f"Hidden scores are only {'set to' if replaced else 'shifted by'} {amount:.4g}. Use -inf or the dtype's minimum."
+        how = "set to" if replaced else "shifted by"
+        return f"Hidden scores are only {how} {amount:.4g}. Use -inf or the dtype's minimum."
     by_key = hidden.movedim(site.key_axis, -1) if hidden.shape == site.weights.value.shape else None
     if by_key is not None and torch.equal(by_key.any(-1), by_key.all(-1)):
         return f"`{port.name}` is applied to the queries, not the keys: it hides whole rows."
@@ -211,19 +212,12 @@ def spread_nan(subject: Subject, case: Case, port: Any, violation: Violation) ->
     for padding in (keep, keep.flip(1)):
         for site in sites(record(subject, plain.masked(port, padding))):
             if site.logits.value.isneginf().all(-1).any() and site.weights.value.isnan().any():
-                violation.cause = "A padded query has every key at -inf, so its softmax is NaN, and the next layer spreads that to the real tokens."
+                violation.cause = "A padded query has every key at -inf, so its softmax is NaN, which then spreads."
                 violation.part, violation.where = site.softmax.module, site.softmax.where
                 return
 
 
-def length_matters(subject: Subject, case: Case, way: Any, violation: Violation) -> None:
-    """The content of the other positions was found not to matter, or this check would not be the headline."""
-    if (
-        not violation.cause
-        and violation.spreads
-        and violation.numbers
-        and torch.tensor(violation.numbers).isfinite().all()
-    ):
-        pooling = subject.pooled and isinstance(way, Port) and not violation.part
-        if pooling:
-            violation.cause = "The pooling counts the padded positions."
+def pooling(subject: Subject, case: Case, port: Any, violation: Violation) -> None:
+    """No part with a result per position shows the fault."""
+    if subject.pooled and violation.spreads and not (violation.cause or violation.part or violation.vague):
+        violation.cause = "The pooling counts the padded positions."

@@ -108,9 +108,9 @@ def _compare_sites(subject: Subject, inputs: Inputs, before: list[int], stop: in
         elif not _near(*cached["keys"]):
             kept = _near(*(t.norm(dim=-1) for t in cached["keys"]))
             violation.cause = (
-                "Cached keys have the right lengths and the wrong angles: they are rotated again at each step, or stored unrotated."
+                "Cached keys have the right lengths and wrong angles: they are rotated again, or never."
                 if kept
-                else "The cached keys are not those of the earlier tokens: they are overwritten, or in the wrong order."
+                else "The cached keys are not those that the earlier tokens gave in this layer."
             )
         elif not _near(*cached["values"]):
             violation.cause = "The cached values are not those of the earlier tokens."
@@ -126,7 +126,7 @@ def _compare_sites(subject: Subject, inputs: Inputs, before: list[int], stop: in
         elif (step.matrix()[..., stop:] > 0).any():
             violation.cause = "A step gives weight to cache slots that hold no token yet."
         elif not _near(step.matrix()[..., :stop], full.matrix()[:, start:, :stop]):
-            violation.cause = "A step has the right queries and keys, and other weights: its position bias or scale differs from the full pass's."
+            violation.cause = "A step has the right queries and keys, but another position bias or scale."
         if violation.cause:
             violation.part = (
                 violation.part if "position" in violation.cause and violation.part is not None else step.softmax.module
@@ -136,7 +136,9 @@ def _compare_sites(subject: Subject, inputs: Inputs, before: list[int], stop: in
 
 def _mask_fault(reads: Tensor, due: Tensor) -> str:
     if torch.equal(reads, torch.ones_like(reads).tril()):
-        return "The causal mask is aligned to the start of the cache, not to its end: a step's first query sees only key 0."
+        return (
+            "The causal mask is aligned to the start of the cache, not its end: a step's first query sees only key 0."
+        )
     if (reads & ~due).triu(reads.size(1) - len(reads) + 1).any():
         return "A step of several tokens has no causal mask among them."
     return (

@@ -5,7 +5,7 @@ import math
 import re
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -268,7 +268,7 @@ def scope_of(obj: Any) -> dict[str, Any]:
 
 
 def builders(maker: Any, sizes: Sizes, arguments: dict[str, Any]) -> Iterator[Builder]:
-    """Ways to build it, best first: small; with unset sizes given; to fit the sizes that its file keeps as globals; plainer; as it defaults."""
+    """Ways to build it, best first: small, with unset sizes given, to fit its file's globals, plainer, by default."""
     scope = scope_of(maker)
     asked = {role("constructor", name): value for name, value in arguments.items() if type(value) is int}
     sizes = replace(sizes, **{found: value for found, value in asked.items() if found in ("width", "heads")})
@@ -285,7 +285,7 @@ def builders(maker: Any, sizes: Sizes, arguments: dict[str, Any]) -> Iterator[Bu
 
 def construct(maker: Any, builder: Builder, limited: bool = True) -> Built:
     """With `limited` off there is no bound on its size, for a factory that loads real weights."""
-    with Budget() if limited else suppress():
+    with Budget() if limited else nullcontext():
         obj = builder.make(maker)
     for name in builder.arguments.keys() - builder.offered:
         raise unknown(f"argument of {type_name(maker)},", name, builder.offered or ["(it takes none)"])

@@ -5,9 +5,10 @@ import itertools
 import pkgutil
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -16,8 +17,8 @@ from torch import nn
 from ..data.names import role, says
 from ..subject import Inputs, Refused, Subject
 from ..subject.caches import Decoder, Protocol, decode, items
-from ..subject.convention import OMIT, Supplier, leaves
-from ..subject.modules import attributes
+from ..subject.convention import Supplier, leaves
+from ..subject.modules import attributes, walk
 from ..subject.routes import made_causal, routes
 from ..subject.tables import Table
 from . import roles
@@ -39,23 +40,44 @@ def methods(obj: Any, wanted: str) -> list[str]:
     ]
 
 
-def sized(subject: Subject, sizes: Sizes) -> Callable[[Any, int], Any]:
+@dataclass(frozen=True)
+class Sizer:
     """Calls a cache's constructor or setup method with the target's own sizes."""
-    facts = subject.facts
-    heads = facts.get("heads", sizes.heads)
-    width = facts.get("head_width", 0) * heads or facts.get("width") or subject.stream.width or sizes.width
-    depth = facts.get("depth") or max(
-        (len(m) for m in subject.modules.values() if isinstance(m, nn.ModuleList)), default=1
-    )
-    own = replace(sizes, width=width, heads=heads, kv_heads=facts.get("kv_heads", heads), depth=depth)
 
-    def call(maker: Any, batch: int) -> Any:
-        given = {"dtype": subject.dtype, "device": subject.device, "heads": own.kv_heads, "depth": depth}
-        given |= {"config": config} if (config := config_of(subject.obj)) is not None else {}
-        return Builder({}, replace(own, batch=batch, length=min(subject.lengths.most, sizes.length))).make(maker, given)
+    sizes: Sizes
+    dtype: torch.dtype
+    device: torch.device
+    config: Any
 
-    call.sizes = own  # type: ignore[attr-defined]
-    return call
+    @classmethod
+    def of(cls, obj: Any, facts: Mapping[str, Any], sizes: Sizes, dtype: torch.dtype, device: torch.device) -> "Sizer":
+        heads = facts.get("heads", sizes.heads)
+        width = facts.get("head_width", 0) * heads or facts.get("width") or sizes.width
+        stacks = [len(module) for module in walk(obj).values() if isinstance(module, nn.ModuleList)]
+        own = replace(
+            sizes,
+            width=width,
+            heads=heads,
+            kv_heads=facts.get("kv_heads", heads),
+            depth=facts.get("depth") or max(stacks, default=1),
+            length=min(facts.get("length") or sizes.length, sizes.length),
+        )
+        return cls(own, dtype, device, config_of(obj))
+
+    def call(self, maker: Any, batch: int) -> Any:
+        given = {"dtype": self.dtype, "device": self.device, "heads": self.sizes.kv_heads, "depth": self.sizes.depth}
+        given |= {} if self.config is None else {"config": self.config}
+        return Builder({}, replace(self.sizes, batch=batch)).make(maker, given)
+
+    def method(self, name: str, obj: Any, batch: int) -> Any:
+        return self.call(getattr(obj, name), batch)
+
+    def buffers(self, axes: str, count: int, batch: int) -> Any:
+        size = {"B": batch, "H": self.sizes.kv_heads, "T": self.sizes.length, "D": self.sizes.head_width}
+        made = [
+            torch.full([size[axis] for axis in axes], JUNK, dtype=self.dtype, device=self.device) for _ in range(count)
+        ]
+        return made[0] if count == 1 else tuple(made)
 
 
 def find_cache(subject: Subject, signature: Signature, sizes: Sizes) -> Subject:
@@ -72,8 +94,8 @@ def find_cache(subject: Subject, signature: Signature, sizes: Sizes) -> Subject:
     inputs = subject.draw(subject.probe)
     inputs = made_causal(subject, inputs, routes(subject)[0]) if routes(subject) else inputs
     best: tuple[int, Protocol | None] = (0, None)
-    for protocol in _protocols(subject, signature, sizes, holders, flags, inputs):
-        score = _score(replace(subject, cache=protocol), inputs)
+    for protocol in _protocols(subject, signature, sizes, Protocol("", holders, flags=flags), inputs):
+        score = _score(subject, protocol, inputs)
         best = max(best, (score, protocol), key=lambda entry: entry[0])
         if score == 4:
             break
@@ -89,50 +111,38 @@ def find_cache(subject: Subject, signature: Signature, sizes: Sizes) -> Subject:
 
 
 def _protocols(
-    subject: Subject,
-    signature: Signature,
-    sizes: Sizes,
-    holders: tuple[str, ...],
-    flags: dict[str, Any],
-    inputs: Inputs,
+    subject: Subject, signature: Signature, sizes: Sizes, base: Protocol, inputs: Inputs
 ) -> Iterator[Protocol]:
-    call = sized(subject, sizes)
-    names = [*methods(subject.obj, "reset"), *methods(subject.obj, "setup")]
-    resetting = [name for name in names if not holders or role("method", name) == "reset"]
+    """Those under which a prefill runs and leaves something behind."""
+    sizer, holders = Sizer.of(subject.obj, subject.facts, sizes, subject.dtype, subject.device), base.parameters
+    resetting = methods(subject.obj, "reset") + ([] if holders else methods(subject.obj, "setup"))
 
     def reset(obj: Any, batch: int) -> None:
         for name in resetting:
-            call(getattr(obj, name), batch)
+            sizer.method(name, obj, batch)
 
-    starts = list(_starts(subject, signature, call)) if holders else [("kept inside", lambda obj, batch: OMIT)]
+    reusable = bool(holders or resetting or signature.having("offset", "positions"))
+    starts = list(_starts(subject, signature, sizer)) if holders else [("kept inside", base.new)]
     for whole_prefix, supplied, (start, new) in itertools.product(
         (False, True), _positions(subject, signature), starts
     ):
         told = "".join(f", given {name}" for name, supplier in supplied.items() if not isinstance(supplier, Table))
-        reusable = bool(holders or resetting or supplied or signature.having("offset", "positions"))
-        protocol = Protocol(start + told, holders, new, (), flags, reset, whole_prefix, supplied, reusable=reusable)
-        if whole_prefix:
-            protocol = replace(protocol, description=protocol.description + ", with the whole prefix")
+        told += ", with the whole prefix" * whole_prefix
+        protocol = replace(base, new=new, reset=reset, whole_prefix=whole_prefix, suppliers=supplied, reusable=reusable)
         try:
             decoder = Decoder(replace(subject.fresh(), cache=protocol), inputs)
             empty = repr(decoder.state)
-            results = items(decoder.call(3).raw)
+            results = list(items(decoder.call(3).raw).items())[1:]
         except Refused:
             continue
-        if (
-            not holders
-            or repr(decoder.state) != empty
-            or any(hasattr(state, "__dict__") and state is not OMIT for state in decoder.state.values())
-        ):
-            yield protocol
-        keys = [key for key, value in list(results.items())[1:] if _may_be_cache(value)] if holders else []
-        keys.sort(key=lambda key: role("call", str(key)) != "cache")
-        for returned in [
-            *itertools.combinations(keys, len(holders) or 1),
-            *(itertools.combinations(keys, 2) if len(holders) == 1 else ()),
-        ]:
-            description = protocol.description.replace(start, "returned and passed back", 1)
-            yield replace(protocol, returned=returned, description=description)
+        if not holders or repr(decoder.state) != empty or any(hasattr(s, "__dict__") for s in decoder.state.values()):
+            yield replace(protocol, description=start + told)
+        keys = sorted(
+            (key for key, value in results if _may_be_cache(value)), key=lambda k: role("call", str(k)) != "cache"
+        )
+        for count in dict.fromkeys((len(holders), 2)) if holders else ():
+            for returned in itertools.combinations(keys, count):
+                yield replace(protocol, returned=returned, description="returned and passed back" + told)
 
 
 def _may_be_cache(value: Any) -> bool:
@@ -153,37 +163,28 @@ def _positions(subject: Subject, signature: Signature) -> Iterator[dict[str, Sup
             yield {**whole, **{p.name: roles.offset for p in signature.having("positions")}}
 
 
-def _starts(subject: Subject, signature: Signature, call: Any) -> Iterator[tuple[str, Maker]]:
+def _starts(subject: Subject, signature: Signature, sizer: Sizer) -> Iterator[tuple[str, Maker]]:
     """Empty caches."""
-    holder, sizes = signature.having("cache")[0], call.sizes
+    holders = signature.having("cache")
     yield "none at first", lambda obj, batch: None
     for name in methods(subject.obj, "setup"):
-        yield f"made by {name}", lambda obj, batch, name=name: call(getattr(obj, name), batch)  # type: ignore[misc]
-    single: dict[str, Callable[[int], Any]] = {
+        yield f"made by {name}", partial(sizer.method, name)
+    makers: dict[str, Callable[[int], Any]] = {
         "a dict filled in place": lambda batch: {},
         "a list filled in place": lambda batch: [],
     }
-    for cls in _cache_classes(subject.obj, holder.annotation):
-        single[f"a {cls.__name__}"] = lambda batch, cls=cls: call(cls, batch)  # type: ignore[misc]
+    makers |= {
+        f"a {cls.__name__}": partial(sizer.call, cls) for cls in _cache_classes(subject.obj, holders[0].annotation)
+    }
     for axes in ("BHTD", "BTHD"):
+        makers[f"preallocated {axes} buffers"] = partial(sizer.buffers, axes, 2 // min(2, len(holders)))
 
-        def buffer(batch: int, axes: str = axes) -> torch.Tensor:
-            size = {
-                "B": batch,
-                "H": sizes.kv_heads,
-                "T": min(subject.lengths.most, sizes.length),
-                "D": sizes.head_width,
-            }
-            return subject.place(torch.full([size[axis] for axis in axes], JUNK))
+    def start(make: Callable[[int], Any], layers: int, obj: Any, batch: int) -> Any:
+        return [make(batch) for _ in range(layers)] if layers else make(batch)
 
-        pair = len(signature.having("cache")) == 1
-        single[f"preallocated {axes} buffers"] = (
-            (lambda batch, make=buffer: (make(batch), make(batch))) if pair else buffer
-        )  # type: ignore[misc]
-    for description, make in single.items():
-        yield description, lambda obj, batch, make=make: make(batch)  # type: ignore[misc]
-    for description, make in {**single, "a list slot": lambda batch: None}.items():
-        yield f"{description} per layer", lambda obj, batch, make=make: [make(batch) for _ in range(sizes.depth)]  # type: ignore[misc]
+    yield from ((description, partial(start, make, 0)) for description, make in makers.items())
+    makers["a list slot"] = lambda batch: None
+    yield from ((f"{what} per layer", partial(start, make, sizer.sizes.depth)) for what, make in makers.items())
 
 
 def _cache_classes(obj: Any, annotation: str) -> list[type]:
@@ -205,29 +206,21 @@ def _cache_classes(obj: Any, annotation: str) -> list[type]:
     ]
 
 
-def _score(subject: Subject, inputs: Inputs) -> int:
+def _score(subject: Subject, protocol: Protocol, inputs: Inputs) -> int:
     """1: the prefill runs. 2: so does a step. 3: the step depends on the prefill. 4: it gives the full pass."""
+    subject = replace(subject, cache=protocol)
+    other = subject.redraw(inputs, (torch.arange(inputs.length) < 3).expand(inputs.batch, -1))
     try:
         stepped = decode(subject.fresh(), inputs, [3, 4])[:, -1]
+        decoder = Decoder(subject.fresh(), other)
+        decoder.step(3)
+        decoder.inputs = inputs
+        carries = not alike(decoder.step(4)[:, -1], stepped)
     except Refused:
-        return 1 if subject.cache and (subject.cache.returned or not subject.cache.parameters) else 0
-    with suppress(Refused):
-        if subject.cache and subject.cache.whole_prefix and not _reads_cache(subject, inputs, stepped):
-            return 0
-        if alike(stepped, subject(inputs.span(0, 4))[:, -1]):
-            return 4
-        other = subject.redraw(inputs, (torch.arange(inputs.length) < 3).expand(inputs.batch, -1))
-        return 2 if alike(stepped, decode(subject.fresh(), other, [3, 4])[:, -1]) or subject.cache.whole_prefix else 3  # type: ignore[union-attr]
-    return 2
-
-
-def _reads_cache(subject: Subject, inputs: Inputs, stepped: torch.Tensor) -> bool:
-    """Given the whole prefix, a target that ignores its cache gives the full pass too."""
-    other = subject.redraw(inputs, (torch.arange(inputs.length) < 3).expand(inputs.batch, -1))
-    decoder = Decoder(subject.fresh(), other)
-    decoder.step(3)
-    decoder.inputs = inputs
-    return not alike(decoder.step(4)[:, -1], stepped)
+        return int(not protocol.whole_prefix and (bool(protocol.returned) or not protocol.parameters))
+    if not carries:  # given the whole prefix, a target that ignores its cache gives the full pass too
+        return 0 if protocol.whole_prefix else 2
+    return 4 if alike(stepped, subject(inputs.span(0, 4))[:, -1]) else 3
 
 
 def _single_steps(subject: Subject, inputs: Inputs) -> bool:

@@ -61,7 +61,7 @@ def _inputs(draft: Draft) -> Iterator[tuple[list[Stream], Layout]]:
         )
         streams = [
             Stream(width=draft.profile.value("width", stated)),
-            *(Stream(width=width) for width in (64, 32, 128)),
+            *(Stream(width=width) for width in (64, 32, 128, 16, 256)),
         ]
         packed = ("BT(HD)",) if draft.signature.first("heads") or "heads" in draft.facts else ()
         yield from (
@@ -95,15 +95,9 @@ def _first_that_runs(draft: Draft, streams: list[Stream], layout: Layout) -> Sub
         base = replace(base, memory_layout=Layout(draft.built.memory[1]))
     for stream, memory, length, (_, extra), filler in likeliest_first(streams, memories, lengths, extras, fillers):
         supplied = roles.plain_suppliers(signature, layout, draft.sizes, stream.width or draft.sizes.width) | extra
-        subject = draft.subject(
-            replace(base, suppliers=supplied, fillers=filler),
-            stream,
-            length,
-            memory=(memory or stream) if needs_memory else None,
-            needs_memory=needs_memory,
-            headed=kind == "attention-function",
-            **({"memory_length": draft.built.memory[2]} if draft.built.memory else {}),
-        )
+        convention = replace(base, suppliers=supplied, fillers=filler)
+        subject = draft.subject(convention, stream, length, headed=kind == "attention-function")
+        subject = replace(subject, memory=(memory or stream) if needs_memory else None, needs_memory=needs_memory)
         if (read := with_reader(draft, subject)) is not None:
             return _best_tables(read, extras)
     return None

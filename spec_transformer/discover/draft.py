@@ -41,18 +41,29 @@ class Draft:
     seed: int
     errors: list[Refused] = field(default_factory=list)
 
-    def subject(self, convention: Convention, stream: Stream, length: int, **more: Any) -> Subject:
-        heads = {self.facts.get("heads"), self.facts.get("kv_heads"), length / self.facts.get("heads", 4)}
-        batch, memory = (
-            next(size for size in sizes if size not in {*heads, length}) for sizes in ((3, 2, 6), (5, 10, 11))
-        )
+    def batch(self, length: int) -> int:
+        """A batch size that is unlike the other axes, and whose product with the heads is too."""
+        taken = {self.facts.get("heads"), self.facts.get("kv_heads"), length, length / self.facts.get("heads", 4)}
+        return next(size for size in (3, 2, 6, 11) if size not in taken)
+
+    def subject(self, convention: Convention, stream: Stream, length: int, headed: bool) -> Subject:
         fixed = {name: 1 for name, axis in (("batch", "B"), ("heads", "H")) if axis not in convention.layout.axes}
-        if more.get("headed") and "heads" not in fixed and "heads" in self.facts:
+        if headed and "heads" not in fixed and "heads" in self.facts:
             fixed["heads"] = self.facts["heads"]
-        probe = Case(batch, length, memory, length // 2, 4, self.sizes.head_width, seed=100 * self.seed)
-        probe = replace(probe, **fixed, memory=more.pop("memory_length", memory))
-        shared = {"facts": self.facts, "dtype": self.dtype, "device": self.device, "fixed": fixed}
-        return Subject(self.built.obj, convention, Profile(self.profile), stream, probe, **shared, **more)
+        memory = self.built.memory[2] if self.built.memory else 10 if 5 in (self.facts.get("heads"), length) else 5
+        probe = Case(self.batch(length), length, memory, length // 2, 4, self.sizes.head_width, seed=100 * self.seed)
+        return Subject(
+            self.built.obj,
+            convention,
+            Profile(self.profile),
+            stream,
+            replace(probe, **fixed, **({} if headed else {"width": Case.width})),
+            headed=headed,
+            fixed=fixed,
+            facts=self.facts,
+            dtype=self.dtype,
+            device=self.device,
+        )
 
     def layouts(self, usual: tuple[str, ...]) -> list[Layout]:
         if "layout" in self.profile:

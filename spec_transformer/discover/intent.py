@@ -16,6 +16,10 @@ from ..subject.routes import made_causal, routes
 from .roles import Signature, constant
 from .search import attempt
 
+SEES_FUTURE = (
+    "This language model sees future tokens, and nothing says whether it should. If it predicts the next token, that "
+    "is a fault: run again with --causal. If not, say --declare causal=false."
+)
 FAINT = 0.01  # a future this much weaker than the past is a leak, not a design
 
 
@@ -46,18 +50,13 @@ def find_causal(subject: Subject, signature: Signature, names: list[str]) -> lis
         profile.note("causal", *stated)
     behaves = None if profile.stated("causal") and not (pairwise or flagged) else _behaves_causally(subject)
     if profile.note("causal", bool(behaves), "probed"):
-        required = any(
-            not p.required is False for p in signature.having("mask") if any(p.name == port.name for port in pairwise)
-        )
+        required = {p.name for p in signature.having("mask") if p.required} & {port.name for port in pairwise}
         by = "itself" if behaves or behaves is None else "flag" if flagged else "mask" if required else "itself"
         profile.note("causal_by", "itself" if subject.facts.get("causal") and not flagged else by, "probed")
-    elif subject.stream.tokens and not (profile.stated("causal") or subject.pooled or pairwise or flagged):
-        if subject(subject.draw(subject.probe)).size(-1) == subject.facts.get("vocabulary"):
-            return [
-                "This language model sees future tokens, and nothing says whether it should. If it predicts the next "
-                "token, that is a fault: run again with --causal. If not, say --declare causal=false."
-            ]
-    return []
+        return []
+    silent = subject.stream.tokens and not (profile.stated("causal") or subject.pooled or pairwise or flagged)
+    predicts = silent and subject(subject.draw(subject.probe)).size(-1) == subject.facts.get("vocabulary")
+    return [SEES_FUTURE] if predicts else []
 
 
 def _stated(

@@ -103,7 +103,7 @@ def find_masks(subject: Subject, signature: Signature) -> Subject:
         probers = probers[1:]
     found = {name: _search(subject, name, probers) for name in [*named, *guessed]}
     ports: list[Port] = []
-    for name, trials in found.items():
+    for trials in found.values():
         ports += [trial.port for trial in trials if trial.good]
     failing = [name for name in named if not any(trial.good for trial in found[name])]
     for port in _joint(failing, probers[-1]) if subject.needs_memory and len(failing) > 1 else []:
@@ -200,34 +200,35 @@ def _keyword_masks(subject: Subject, named: list[str]) -> list[str]:
     return spelt or ["mask"]
 
 
+def _compared_id(subject: Subject, role: str) -> int | None:
+    """The id that a sequence's tokens are compared with, on the way to the output or to a mask that is then lost."""
+    trace = traced(subject)
+    outputs = [node for node in trace.returned if node.value.ndim] if trace else []
+    for node in trace.nodes if trace else []:
+        if node.name in ("eq", "ne", "gt") and len(node.args) > 1 and type(token := node.args[1]) is int and token >= 0:
+            tokens = node.parents[0]
+            lost = token == subject.facts.get("pad") and "labels" not in subject.convention.roles
+            used = any(node.bit & out.ancestors for out in outputs)
+            if (
+                tokens.sources == {role}
+                and not tokens.value.is_floating_point()
+                and not tokens.learned
+                and (used or lost)
+            ):
+                return token
+    return None
+
+
 def _pad_ports(subject: Subject, ports: list[Port]) -> list[Port]:
     """A target that compares its tokens with one id, and takes no padding mask for them, means to mask that id."""
-    stated = subject.profile.value("pad_id")
-    trace = traced(subject) if stated is not False else None
-    found = []
+    stated, found = subject.profile.value("pad_id"), []
     for memory, stream in ((False, subject.stream), (True, subject.memory)):
-        if not (stream and stream.tokens) or any(port.memory == memory and port.per_sample for port in ports):
-            continue
-        compared = [
-            node.args[1]
-            for node in (trace.nodes if trace else [])
-            if node.name in ("eq", "ne", "gt")
-            and len(node.args) > 1
-            and type(node.args[1]) is int
-            and node.args[1] >= 0
-            if node.parents[0].sources == {"keys" if memory else "x"} and not node.parents[0].learned
-            if (
-                not node.parents[0].value.is_floating_point()
-                and any(node.bit & out.ancestors for out in trace.returned if out.value.ndim)
-            )  # type: ignore[union-attr]
-            or (node.args[1] == subject.facts.get("pad") and "labels" not in subject.convention.roles)
-        ]
-        pad = (
-            stated
-            if type(stated) is int and (compared or memory or not subject.needs_memory)
-            else next(iter(compared), None)
-        )
-        if pad is not None:
-            subject.profile.note("pad_id", pad, "probed")
-            found.append(Port((), memory, pad))
+        masked = any(port.memory == memory and port.per_sample for port in ports)
+        if stated is not False and stream and stream.tokens and not masked:
+            pad = _compared_id(subject, "keys" if memory else "x")
+            if type(stated) is int and (pad is not None or memory or not subject.needs_memory):
+                pad = stated
+            if pad is not None:
+                subject.profile.note("pad_id", pad, "probed")
+                found.append(Port((), memory, pad))
     return found

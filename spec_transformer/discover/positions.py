@@ -10,7 +10,7 @@ from torch import Tensor
 from ..data.names import role, says
 from ..subject import Refused, Stream, Subject
 from ..subject.caches import Protocol
-from ..subject.convention import OMIT, Convention, Supplier, leaves
+from ..subject.convention import Convention, Supplier, leaves
 from ..subject.modules import weights
 from ..subject.positions import Reader
 from ..subject.tables import Table
@@ -37,9 +37,10 @@ def find_position_call(draft: Draft, names: list[str]) -> Subject:
         )
         out = attempt(subject, same)
         first = first or subject
-        if out is not None and alike(out, out[:1].expand_as(out)) and not alike(out, out[:, :1].expand_as(out)):
-            if subject.profile.value("tables", "from").startswith("from") or _keeps_lengths(out):
-                return _settle(subject)
+        if out is None or not alike(out, out[:1].expand_as(out)) or alike(out, out[:, :1].expand_as(out)):
+            continue
+        if subject.profile.value("tables", "from").startswith("from") or _keeps_lengths(out):
+            return _settle(subject)
     if first is None:
         raise Uncallable(draft)
     return _settle(first)
@@ -110,16 +111,14 @@ def _signature(obj: Any, method: str) -> Signature:
 
 def _counters(signature: Signature) -> list[dict[str, Supplier]]:
     """Ways to tell it the positions and their number."""
-    offsets: dict[str, Supplier] = {
-        p.name: lambda inputs, dtype, p=p: inputs.offset or (0 if p.required else OMIT)
-        for p in signature.having("offset")[:1]
-    }  # type: ignore[misc]
+    offsets: dict[str, Supplier] = {p.name: roles.offset for p in signature.having("offset")[:1]}
     lengths: dict[str, Supplier] = {p.name: lambda inputs, dtype: inputs.length for p in signature.having("length")}
-    counted = [{p.name: roles.positions(batched) for p in signature.having("positions")} for batched in (False, True)]
+    names = [p.name for p in signature.having("positions")]
+    suppliers: list[Supplier] = [roles.positions(False), roles.positions(True), roles.offset][: 3 if names else 1]
     return [
-        {**offsets, **ids, **length}
-        for length in ({}, lengths)[: 1 + bool(lengths)]
-        for ids in (*counted, dict.fromkeys(counted[0], roles.offset))[: 1 + 2 * bool(counted[0])]
+        offsets | dict.fromkeys(names, supplier) | length
+        for length in ([{}, lengths] if lengths else [{}])
+        for supplier in suppliers
     ]
 
 
@@ -163,17 +162,13 @@ def _settle(subject: Subject) -> Subject:
         profile.note("method", convention.method, "name")
     if "x" in convention.roles:
         profile.note("layout", convention.layout.axes, "config" if "batch_first" in subject.facts else "probed")
-    learned = any(
-        w.requires_grad
-        and w.ndim > 1
-        and "pos" in f"{path} pos"[: None if not subject.stream.tokens else len(path)].lower()
-        for path, w in weights(subject.obj).items()
-    )
+    tables = [path for path, weight in weights(subject.obj).items() if weight.requires_grad and weight.ndim > 1]
+    learned = says("table", *tables) if subject.stream.tokens else bool(tables)
     signal = {"rotated": "rotary", "angles": "rotary", "bias": "bias"}.get(profile.value("returns"))
     profile.note(
         "position", signal or ("learned" if learned else "sinusoid"), "name" if signal or not learned else "probed"
     )
-    tables = [supplier for supplier in convention.suppliers.values() if isinstance(supplier, Table)]
-    movable = {"offset", "positions"} & convention.roles.keys() and not tables
+    given_tables = any(isinstance(supplier, Table) for supplier in convention.suppliers.values())
+    movable = {"offset", "positions"} & convention.roles.keys() and not given_tables
     stateless = Protocol("by position") if movable and profile.value("returns") != "bias" else None
     return replace(subject, lengths=find_lengths(subject), cache=stateless)

@@ -1,6 +1,7 @@
 """The steps of discovery, in order."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,7 +18,7 @@ from ..subject.routes import always_causal
 from ..subject.subject import convert, refusals
 from . import facts, hf, kinds, load, roles
 from .build import Built, TooLarge, builders, construct
-from .caches import find_cache, methods, sized
+from .caches import Sizer, find_cache, methods
 from .calls import find_call, find_memory
 from .draft import Draft, Uncallable
 from .frameworks import adapt
@@ -170,8 +171,8 @@ def _discover(built: Built, target: Target, options: Options, sizes: Sizes) -> P
         subject = vet_causal_flag(find_masks(subject, signature))
         notes += find_causal(subject, signature, names)
         if subject.bare and always_causal(subject):  # over a second sequence, where "later" begins is a convention
-            own = tuple(port for port in subject.ports if not port.memory)
-            subject = replace(subject, ports=own, memory=subject.memory if subject.headed else None)
+            ports = tuple(port for port in subject.ports if not port.memory)
+            subject = replace(subject, ports=ports, memory=subject.memory if subject.headed else None)
         subject = find_cache(find_window(subject, signature, names), signature, sizes)
     else:
         subject = neutral_gain(subject)
@@ -213,13 +214,10 @@ def _callable(draft: Draft, options: Options, names: list[str]) -> Subject:
 def _set_up(draft: Draft, obj: Any) -> Any:
     """A copy with its caches allocated, for a target that cannot run before."""
     obj = duplicate(obj)
-    blank = draft.subject(roles.no_convention(), draft.features()[0], 7)
-    try:
-        with refusals():
-            for name in methods(obj, "setup"):
-                sized(blank, draft.sizes)(getattr(obj, name), blank.probe.batch)
-    except Refused:
-        return obj
+    sizer = Sizer.of(obj, draft.facts, draft.sizes, draft.dtype, draft.device)
+    with suppress(Refused), refusals():
+        for name in methods(obj, "setup"):
+            sizer.method(name, obj, draft.batch(draft.lengths()[0]))
     return convert(obj, draft.dtype, draft.device)
 
 

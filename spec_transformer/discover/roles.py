@@ -8,7 +8,7 @@ from torch import nn
 
 from ..data.names import role, says
 from ..subject import Inputs
-from ..subject.convention import OMIT, Convention, Output, Supplier
+from ..subject.convention import OMIT, Supplier
 from ..subject.layouts import Layout
 from ..subject.modules import walk
 from .signatures import Parameter
@@ -53,22 +53,19 @@ def read(given: list[Parameter], obj: Any, kind: str) -> Signature:
         translates = two_stacks or says("source", first)
         roles[named["target"]] = "decoder" if translates else "labels" if kind == "model" else "memory"
         named = {found: name for name, found in reversed(roles.items())}
+    sequences: dict[str, str | None]
     if kind == "attention-function" and "value" not in named:
         sequences = dict(zip(("x", "keys", "values"), (p.name for p in given if p.name != "module"), strict=False))
     elif "query" in named:
-        sequences = {"x": named["query"], "keys": named.get("key") or named.get("memory"), "values": named.get("value")}  # type: ignore[dict-item]
+        sequences = {"x": named["query"], "keys": named.get("key") or named.get("memory"), "values": named.get("value")}
     elif named.get("decoder", first) != first:
         sequences = {"x": named["decoder"], "keys": first}
     else:
         x = given[1].name if roles[first] == "memory" and len(given) > 1 and given[1].required else first
         unnamed = [p.name for p in given[:2] if p.required and roles[p.name] is None and p.name != x and kind != "norm"]
         keys = named.get("memory") or named.get("key") or next(iter(unnamed), None)
-        sequences = {"x": x, "keys": None if keys == x else keys, "values": named.get("value")}  # type: ignore[dict-item]
+        sequences = {"x": x, "keys": None if keys == x else keys, "values": named.get("value")}
     return Signature(tuple(given), roles | {name: found for found, name in sequences.items() if name})
-
-
-def no_convention() -> Convention:
-    return Convention((), {}, Layout("BTD"), Output())
 
 
 def constant(value: Any) -> Supplier:
@@ -146,7 +143,7 @@ def plain_suppliers(signature: Signature, layout: Layout, sizes: Sizes, conditio
         elif found == "scale":
             suppliers[p.name] = scale(p)
         elif found == "grouped":
-            suppliers[p.name] = lambda inputs, dtype: inputs.keys.size(2) < inputs.x.size(2) or OMIT  # type: ignore[union-attr]
+            suppliers[p.name] = lambda inputs, dtype: inputs.tensors()["keys"].size(2) < inputs.x.size(2) or OMIT
         elif p.name == "module":
             suppliers[p.name] = constant(nn.Module().eval())
         elif found not in ("x", "keys", "values") and (p.required or (found in ("dropout", "training") and p.default)):

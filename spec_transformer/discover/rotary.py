@@ -3,6 +3,7 @@
 import inspect
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -44,7 +45,7 @@ def table_suppliers(wanted: list[Parameter], obj: Any, sizes: Sizes) -> dict[str
 
 
 def _helpers(obj: Any, sizes: Sizes) -> list[tuple[str, Tables]]:
-    found = []
+    found: list[tuple[str, Tables]] = []
     scope = scope_of(obj if inspect.isroutine(obj) else type(obj))
     for name, helper in scope.items():
         if callable(helper) and helper is not obj and says("rotary", name) and not says("attention", name):
@@ -54,8 +55,12 @@ def _helpers(obj: Any, sizes: Sizes) -> list[tuple[str, Tables]]:
                 if len(whole) == 2 and whole[0][0].abs().sum() < whole[1][0].abs().sum():
                     whole.reverse()  # cosines first
                 if whole:
-                    found.append((f"from {name}", lambda positions, whole=whole: tuple(t[positions] for t in whole)))
+                    found.append((f"from {name}", partial(_rows, whole)))
     return found
+
+
+def _rows(tables: list[Tensor], positions: Tensor) -> tuple[Tensor, ...]:
+    return tuple(table[positions] for table in tables)
 
 
 def _run(helper: Any, builder: Builder) -> Any:

@@ -40,7 +40,7 @@ def find_traits(subject: Subject, signature: Signature, names: list[str]) -> Non
 
 def neutral_gain(subject: Subject) -> Subject:
     """A norm function that is given its gain may take it as the distance from 1."""
-    name = subject.convention.roles.get("gain")
+    name = subject.convention.roles.get("gain", "")
     if subject.kind != "norm" or name not in subject.convention.suppliers:
         return subject
     zeroed = replace(subject, convention=subject.convention.supplying(**{name: per_feature(0.0)}))
@@ -60,9 +60,8 @@ def _function_traits(subject: Subject, signature: Signature, names: list[str]) -
     if cap_value := subject.facts.get("soft_cap") or (cap and (30.0 if cap.required else cap.default)):
         profile.note("soft_cap", float(cap_value), "config")
     inputs = subject.draw(subject.probe)
-    if inputs.keys is not None and inputs.values is not None and inputs.x.size(2) == 4:
-        grouped = replace(inputs, keys=inputs.keys[:, :, :2], values=inputs.values[:, :, :2])
-        profile.note("grouped", attempt(subject, grouped) is not None, "probed")
+    if inputs.x.size(2) == 4:
+        profile.note("grouped", attempt(subject, inputs.grouped(2)) is not None, "probed")
     with suppress(Refused):
         flat = recovered_weights(subject, replace(inputs, x=torch.zeros_like(inputs.x)))[0]
         steps = flat.log().diff(dim=-1)  # (H, Q, K - 1)
@@ -122,7 +121,7 @@ def _skip_added_by_parent(layer: object) -> bool:
 
 
 def _factor(stated: float, head_width: int) -> float | str:
-    """A constructor's `scale` is a factor or a divisor; the usual value in either sense, or 1, means the usual scale."""
+    """A constructor's `scale` is a factor or a divisor: the usual value in either sense, or 1, is the usual scale."""
     usual = stated == 1 or any(math.isclose(stated, head_width**power, rel_tol=1e-6) for power in (0.5, -0.5))
     return "sqrt" if usual else "free"
 

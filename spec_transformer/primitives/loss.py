@@ -30,7 +30,7 @@ def token_losses(logits: Tensor, labels: Tensor, shift: int) -> tuple[Tensor, Te
 
 @dataclass(frozen=True)
 class Scoring:
-    """How the loss answers when one label changes. Unlike the loss itself, this is blind to smoothing and side terms."""
+    """How the loss answers when one label changes. Unlike the loss, this is blind to smoothing and side terms."""
 
     logits: Tensor
     labels: Tensor

@@ -23,7 +23,7 @@ def probe_inputs(subject: Subject, cross: bool = False, case: Case | None = None
 
 
 def traced(subject: Subject, cross: bool = False, case: Case | None = None) -> Trace | None:
-    """One call at the probe's sizes, recorded once, on a copy that has nothing cached. None if the target does not run while it is watched."""
+    """One recorded call at the probe's sizes, on a copy with nothing cached. None if it does not run when watched."""
     subject = precise(subject)
     cross = subject.needs_memory or (cross and subject.memory is not None)
 

@@ -54,7 +54,7 @@ def _is_wave(trace: Trace, table: Node) -> bool:
     """Computed by sin or cos, complex, or stored: then its values lie in [-1, 1] and are not all whole."""
     if table.value.is_complex() or any(node.name in ("sin", "cos") for node in trace.among(table.ancestors)):
         return True
-    return not table.learned and table.value.abs().max() <= 1.5 and bool((table.value % 1 != 0).any())
+    return not table.learned and bool(table.value.abs().max() <= 1.5 and (table.value % 1 != 0).any())
 
 
 def added_tables(trace: Trace, sites: list[Site], lengths: tuple[int, ...]) -> list[tuple[Node, Node]]:

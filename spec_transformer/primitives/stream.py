@@ -75,7 +75,7 @@ def _mixes_positions(node: Node) -> bool:
 
 
 def layer_around(trace: Trace, node: Node) -> Span | None:
-    """The innermost call that holds the node, keeps its input's shape, and is a layer by name or by its place in a list."""
+    """The innermost call around the node that keeps its input's shape, and is a layer by name or by being listed."""
     for span in trace.spans:
         named = span.path.rpartition(".")[2].isdigit() or says("layer", type(span.module).__name__)
         if span.path and named and node in span and span.keeps_shape:

@@ -1,8 +1,9 @@
 """Checks times cases: run each check on each case until one fails, then shrink and diagnose the headlines."""
 
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ..checks import REGISTRY, Check
@@ -13,11 +14,22 @@ from ..data.results import Result
 from ..diagnose.causes import explain
 from ..diagnose.headline import fold
 from ..diagnose.locate import locate
-from ..primitives.cases import cases, shrink
+from ..primitives.cases import cases_for, shrink
 from ..primitives.trace import Replayed
 from ..primitives.violation import Inapplicable, Untestable, Violation
 from ..subject import Port, Refused, Subject
 from ..subject.modules import source, type_name
+
+REFUSABLE = ("mask.combines", "mask.empty-row")  # to refuse two options together, or an empty row, is a limit
+
+
+@dataclass
+class Tally:
+    passed: int = 0
+    reasons: list[tuple[int, str]] = field(
+        default_factory=lambda: [(-1, "it does not apply")]
+    )  # how far it got, and why
+    errors: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -31,8 +43,7 @@ class Failure:
 class Engine:
     def __init__(self, subject: Subject, options: Options, progress: Callable[[str], None]) -> None:
         self.subject, self.options, self.progress = subject, options, progress
-        cheap = subject.kind in ("attention-function", "position")
-        self.cases = [Case.parse(options.case)] if options.case else cases(options.effort, options.seed, cheap)
+        self.cases = [Case.parse(options.case)] if options.case else cases_for(subject, options.effort, options.seed)
         self.failures: dict[str, Failure] = {}
         self.refusals: dict[str, Case] = {}
 
@@ -41,56 +52,57 @@ class Engine:
         for id, headline in fold({id: failure.violation for id, failure in self.failures.items()}).items():
             if not headline:
                 self.progress(f"{id}: finding the cause")
-                self.failures[id] = self._diagnosed(self.failures[id])
+                with suppress(Exception):  # the failure stands, even if no more can be said about it
+                    self.failures[id] = self._diagnosed(self.failures[id])
             results[id] = self._failed(results[id], self.failures[id], headline and self.failures[headline])
         return list(results.values())
 
     def _result(self, id: str) -> Result:
         self.progress(id)
-        subject, area = self.subject, CATALOGUE[id].area
-        if reason := subject.profile.value(f"exempt.{id}") or subject.profile.value(f"exempt.{area}"):
+        profile, area = self.subject.profile, CATALOGUE[id].area
+        if reason := profile.value(f"exempt.{id}") or profile.value(f"exempt.{area}"):
             return Result(id, "skip", reason=f"declared not to hold: {reason}")
-        passed, reasons, errors = 0, [], []
-        for check in (
-            check for check in REGISTRY[id] if self.options.effort == "deep" or self.options.case or not check.deep
-        ):
-            if lacking := next((need for need in check.needs if not need.holds(subject)), None):
-                reasons.append((check.needs.index(lacking), lacking.lacking))
-                continue
-            ran, refused = 0, []
-            for part, case in self._trials(check):
+        tally = Tally()
+        if area in self.subject.problems and id != "mask.window":
+            tally.errors.append(self.subject.problems[area])
+        for check in REGISTRY[id]:
+            if self.options.effort == "deep" or self.options.case or not check.deep:
                 try:
-                    check(part, case)
-                    ran += 1
-                except Violation as violation:
-                    violation.vague |= CATALOGUE[id].area == "causal" and isinstance(check.way(part, case), Port)
-                    self.failures[id] = Failure(check, part, case, violation)
-                    return Result(id, "fail", cases=passed + ran + 1)
-                except Inapplicable as reason:
-                    reasons.append((len(check.needs), str(reason)))
+                    self._run(check, tally)
                 except Untestable as error:
-                    errors.append(str(error))
-                except Refused as error:
-                    refused.append(str(error))
-                    self.refusals.setdefault(str(error), case)
-            passed += ran
-            if refused and not ran and check is REGISTRY[id][0] and not _a_combination(id):
-                errors.append(f"the target raised on every case: {refused[0]}")
-            elif refused:
-                reasons.append((9, f"the target refuses these inputs: {refused[0]}"))
-        if problem := subject.problems.get(area) and id != "mask.window" and subject.problems[area]:
-            errors.append(problem)
-        if errors:
-            return Result(id, "error", reason=errors[0], cases=passed)
-        if passed:
-            return Result(id, "pass", cases=passed)
-        return Result(
-            id,
-            "skip",
-            reason=max(
-                (entry for entry in reasons if entry[1]), key=lambda entry: entry[0], default=(0, "it does not apply")
-            )[1],
-        )
+                    tally.errors.append(str(error))
+                except Exception as error:
+                    tally.errors.append(internal_error(error))
+            if id in self.failures:
+                return Result(id, "fail", cases=tally.passed + 1)
+        if tally.errors:
+            return Result(id, "error", reason=tally.errors[0], cases=tally.passed)
+        if tally.passed:
+            return Result(id, "pass", cases=tally.passed)
+        return Result(id, "skip", reason=max(tally.reasons, key=lambda entry: entry[0])[1])
+
+    def _run(self, check: Check, tally: Tally) -> None:
+        if lacking := next((need for need in check.needs if not need.holds(self.subject)), None):
+            tally.reasons += [(check.needs.index(lacking), lacking.lacking)] * bool(lacking.lacking)
+            return
+        refused = ""
+        for part, case in self._trials(check):
+            try:
+                check(part, case)
+                tally.passed += 1
+            except Violation as violation:
+                violation.vague |= CATALOGUE[check.id].area == "causal" and isinstance(check.way(part, case), Port)
+                self.failures[check.id] = Failure(check, part, case, violation)
+                return
+            except Inapplicable as reason:
+                tally.reasons.append((len(check.needs), str(reason)))
+            except Refused as error:
+                refused = refused or str(error)
+                self.refusals.setdefault(str(error), case)
+        if refused and not tally.passed and check.id in REFUSABLE:
+            tally.reasons.append((len(check.needs) + 1, f"the target refuses these inputs: {refused}"))
+        elif refused and not tally.passed:
+            raise Untestable(f"the target raised on every case: {refused}")
 
     def _trials(self, check: Check) -> Iterator[tuple[Subject, Case]]:
         """Every way on the first case, and then one way a case, in turn."""
@@ -154,6 +166,10 @@ def _same_fault(smaller: Violation, first: Violation) -> bool:
     return smaller.must_differ == first.must_differ and first.cause in ("", smaller.cause)
 
 
-def _a_combination(id: str) -> bool:
-    """A target may refuse two options together, or a row with nothing in it. That is a limit, and no missing verdict."""
-    return id in ("mask.combines", "mask.empty-row")
+def internal_error(error: Exception) -> str:
+    """For an exception that is not the target's. It costs the verdict, and never counts as a pass."""
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return (
+        f"spec-transformer could not analyse this code ({type(error).__name__}: {str(error).partition(chr(10))[0][:200]}, "
+        f"at {Path(frame.filename).name}:{frame.lineno}). Please report it; --only runs the other checks alone"
+    )

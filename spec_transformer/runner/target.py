@@ -20,7 +20,7 @@ from ..discover.survey import transformer_names
 from ..primitives.probing import sites_in, traced
 from ..reproduce import standalone_script
 from ..subject import Refused, Subject
-from .engine import Engine
+from .engine import Engine, internal_error
 
 Progress = Callable[[str], None]
 MOST_MAPS, MOST_HEADS = 6, 8
@@ -61,6 +61,8 @@ def _report(target: Target, options: Options, progress: Progress, live: object) 
         return TargetReport(
             target.name, error=f"it ran once, and then raised {error}. Does it keep state between calls?"
         )
+    except Exception as error:
+        return TargetReport(target.name, error=internal_error(error) + ".")
     subject, notes = prepared.subject, prepared.notes
     results = {result.id: result for result in _results(prepared, target, options, progress)}
     for name, value in _flips(prepared, target, options).items():

@@ -3,7 +3,7 @@
 import copy
 import inspect
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -109,12 +109,13 @@ def owner(modules: dict[str, nn.Module], path: str) -> str:
 
 
 def type_name(obj: object) -> str:
+    """A compiled module goes by the name of the one that it wraps."""
+    obj = obj._modules.get("_orig_mod", obj) if isinstance(obj, nn.Module) else obj
     return getattr(obj, "__name__", type(obj).__name__)
 
 
-def source(obj: object) -> tuple[str, int]:
+def source(obj: Any) -> tuple[str, int]:
     """The file and line of the code that runs when `obj` is called."""
-    with suppress(AttributeError, ValueError):
-        code = inspect.unwrap(obj if inspect.isroutine(obj) else getattr(obj, "forward", obj.__call__)).__code__  # type: ignore[operator]
-        return code.co_filename, code.co_firstlineno
-    return "", 0
+    function: Any = obj if inspect.isroutine(obj) else getattr(obj, "forward", type(obj).__call__)
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    return (code.co_filename, code.co_firstlineno) if code else ("", 0)

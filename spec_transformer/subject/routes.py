@@ -19,8 +19,8 @@ def always_causal(subject: Subject) -> bool:
 def routes(subject: Subject) -> list[Route]:
     if subject.bare and subject.needs_memory:
         return []
-    found: list[Route] = ["itself"] * always_causal(subject) + ["flag"] * ("causal" in subject.convention.roles)
-    return found + [port for port in subject.ports if port.per_query and not port.memory]
+    built_in = ["itself"] * always_causal(subject) + ["flag"] * ("causal" in subject.convention.roles)
+    return [*built_in, *(port for port in subject.ports if port.per_query and not port.memory)]
 
 
 def look_ahead(inputs: Inputs) -> Tensor:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -21,7 +20,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Context = Callable[["Call"], AbstractContextManager[Any]]
-JOURNAL: ContextVar[list["Call"] | None] = ContextVar("journal", default=None)
 
 
 class Refused(Exception):
@@ -165,9 +163,6 @@ class Subject:
         torch.default_generator.manual_seed(call.seed)
         if self.device.type == "cuda":
             torch.cuda.manual_seed(call.seed)
-        journal = JOURNAL.get()
-        if journal is not None:
-            journal.append(call)
         with refusals(), torch.set_grad_enabled(call.grad), ExitStack() as stack:
             for context in self.contexts:
                 stack.enter_context(context(call))
