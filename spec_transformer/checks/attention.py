@@ -144,6 +144,7 @@ def permutation(subject: Subject, case: Case) -> None:
 def every_key_has_weight(subject: Subject, case: Case) -> None:
     inputs = subject.draw(case)
     weights = recovered_weights(subject, replace(inputs, x=inputs.x / case.width))
+    require(weights.isfinite().all(), "its weights are not finite")
     unread = must_read(subject, case.length, always_causal(subject)) & ~(weights > 0).any(1).cpu()
     if unread.any():
         _, query, key = worst(unread.int())

@@ -46,12 +46,13 @@ def heads(subject: Subject, case: Case) -> None:
             moved.expect_moved(own)
 
 
-def _spread_over(site: Site, start: Node, axis: int, end: Node, end_axis: int, case: Case) -> list[int]:
-    """The indices along `end_axis` that move when index 1 of `start` does."""
+def _landings(site: Site, start: Node, at: Found, end: Node, lands: Found, case: Case) -> list[int]:
+    """The positions of `end` that move when position 1 of `start` does."""
     changed = start.value.clone()
-    changed.select(axis, 1).add_(1 + noise(changed.select(axis, 1), case).abs())
-    moved = gap(site.trace.replay(end, {start: changed}), site.trace.replay(end, {start: start.value})).nan_to_num(0, 0)
-    return moved.movedim(end_axis, 0).flatten(1).amax(1).nonzero().flatten().tolist()
+    rows = changed.unflatten(0, (case.batch, -1))[:, 1] if at.merged else changed.select(at.time, 1)
+    rows += 1 + noise(rows, case).abs()
+    before, after = (site.trace.replay(end, {start: value}) for value in (start.value, changed))
+    return lands.read(gap(before, after).nan_to_num(0, 0), case.batch).amax((0, 2)).nonzero().flatten().tolist()
 
 
 @check("attention.heads", INNER, structural=True)
@@ -68,16 +69,16 @@ def inner_heads(subject: Subject, case: Case) -> None:
         for name, (operand, axis) in operands.items():
             length = operand.value.size(axis)
             for start in site.origin(operand) if length in (probe.length, probe.memory) else []:
-                if (found := Found.within(tuple(start.value.shape), probe.batch, length)) and not found.merged:
+                if found := Found.within(tuple(start.value.shape), probe.batch, length):
                     tested += 1
-                    if (landed := _spread_over(site, start, found.time, operand, axis, case)) not in ([1], []):
+                    if (landed := _landings(site, start, found, operand, Found(None, axis), case)) not in ([1], []):
                         cause = f"The {name} are split into heads by a reshape with no transpose."
                         raise site.violation(f"Token 1 of the {name} lands on positions {landed}.", cause, at=operand)
         axis = mix.in_result(mix.side(site.weights))
         found = Found.within(tuple(site.context.value.shape), probe.batch, mix.node.value.size(axis))
         aligned = mix.node.value.size(axis) in (probe.length, probe.memory)
-        if found and aligned and not found.merged:
-            landed = _spread_over(site, mix.node, axis, site.context, found.time, case)
+        if found and aligned:
+            landed = _landings(site, mix.node, Found(None, axis), site.context, found, case)
             if landed not in ([1], []):
                 cause = "The heads are merged by a reshape with no transpose back."
                 raise site.violation(f"The result of query 1 lands on positions {landed}.", cause, at=site.context)

@@ -178,12 +178,13 @@ def empty_row(subject: Subject, case: Case, port: Port) -> None:
 
 
 def _pairs(subject: Subject) -> list[tuple[Route, Port]]:
-    others = [route for route in routes(subject) if not isinstance(route, Port) or not route.per_sample]
-    return [
-        (route, port)
-        for route, port in itertools.product(others, subject.ports)
+    """A way to be causal with another mask: one of each pair of parameters."""
+    pairs = {
+        (route.name if isinstance(route, Port) else route, port.name, port.memory, port.per_query): (route, port)
+        for route, port in itertools.product(routes(subject)[::-1], subject.ports[::-1])
         if not (isinstance(route, Port) and route.clashes(port)) and not (port.memory and subject.bare)
-    ]
+    }
+    return list(pairs.values())[::-1]
 
 
 @check("mask.combines", Need("it takes no two kinds of mask", _pairs), over=_pairs, most=3)

@@ -59,6 +59,7 @@ EXPLAINS: dict[str, list[str]] = {
 
 # Among failures that show only a NaN or a missing influence, these say the most.
 CLEAREST = [
+    "softmax.rows-sum-to-one",
     "softmax.stable",
     "attention.cross",
     "causal.no-leak",

@@ -169,6 +169,8 @@ def _search(subject: Subject, name: str, probers: list[Prober]) -> list[Trial]:
         good = [trial for trial in good if trial.port.per_query]
     slot, prober = good[-1].port.slots[0], next(p for p in probers if p.memory == good[-1].port.memory)
     additive = prober(replace(good[-1].port, slots=(replace(slot, meaning="additive"),)))
+    if "(BH)" in slot.shape and (shared := prober(replace(good[-1].port, slots=(replace(slot, shape="QK"),)))):
+        good += [shared] * shared.good
     return good + ([additive] if additive and additive.good and additive.exact and additive not in good else [])
 
 
