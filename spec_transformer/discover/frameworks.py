@@ -1,6 +1,8 @@
 """Functions written in NumPy or JAX: telling which, and putting the codec around them."""
 
+import builtins
 import inspect
+import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -14,7 +16,7 @@ from ..subject.arrays import from_jax, from_numpy
 from .build import Built
 
 FRAMEWORKS = {"torch": "torch", "triton": "torch", "jax": "jax", "jaxlib": "jax", "numpy": "numpy", "scipy": "numpy"}
-TENSOR_METHODS = frozenset(dir(Tensor)) - {*dir(numpy.ndarray), *dir(numpy)}
+TENSOR_METHODS = frozenset(dir(Tensor)) - {*dir(numpy.ndarray), *dir(numpy), *dir(builtins)}
 
 
 def adapt(built: Built) -> Built:
@@ -40,7 +42,8 @@ def framework(obj: Any) -> str:
     words = dict(_words(function, set()))
     named = {_library(value) for value in (obj, *words.values(), *function.__annotations__.values())}
     imported = {_library(value) for value in function.__globals__.values()}
-    if "torch" in imported and any(value is None and word in TENSOR_METHODS for word, value in words.items()):
+    tensorish = any(value is None and word in TENSOR_METHODS for word, value in words.items())
+    if tensorish and "torch" in imported and "jax" not in named:
         named.add("torch")
     return next((name for seen in (named, imported) for name in ("torch", "jax", "numpy") if name in seen), "torch")
 
@@ -61,12 +64,15 @@ def _words(function: Any, seen: set[Any]) -> Iterator[tuple[str, Any]]:
     seen.add(function)
     scope = {**function.__globals__, **inspect.getclosurevars(function).nonlocals}
     codes = [function.__code__]
+    modules: list[ModuleType] = []
     for code in codes:
         codes += [inner for inner in code.co_consts if isinstance(inner, CodeType)]
-        for word in (*code.co_names, *code.co_freevars):
-            value = scope.get(word)
+        for word in (*code.co_freevars, *code.co_names):
+            value = scope.get(word, next((vars(module)[word] for module in modules if word in vars(module)), None))
             if word in FRAMEWORKS and value is None:  # imported inside the function
-                value = ModuleType(word)
+                value = sys.modules.get(word) or ModuleType(word)
+            if isinstance(value, ModuleType):
+                modules.append(value)
             yield word, value
             helper = _plain(value)
             if inspect.isfunction(helper) and helper not in seen and not _library(helper):

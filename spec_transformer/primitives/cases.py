@@ -17,6 +17,7 @@ from hypothesis.errors import Flaky, NoSuchExample
 
 from ..data.case import Case
 from ..data.request import Effort
+from ..subject import Subject
 
 BOUNDARIES: dict[Effort, tuple[Case, ...]] = {
     "quick": (Case(3, 7, 5, split=4, heads=4, width=16, option=0), Case(2, 19, 0, split=9, heads=2, width=8, option=1)),
@@ -33,9 +34,16 @@ BOUNDARIES: dict[Effort, tuple[Case, ...]] = {
         )
     ),
 }
-TILE_EDGES = tuple(  # for targets whose calls cost next to nothing
-    Case(2, length, memory, split=length // 2, heads=4, width=width, option=6 + i)
-    for i, (length, memory, width) in enumerate([(16, 0, 32), (17, 0, 7), (5, 65, 64), (64, 0, 8), (131, 0, 10)])
+TILE_EDGES = (  # for targets whose calls cost next to nothing
+    *(
+        Case(2, length, memory, split=length // 2, heads=4, width=width, option=6 + i)
+        for i, (length, memory, width) in enumerate([(16, 0, 32), (17, 0, 7), (5, 65, 64), (64, 0, 8), (131, 0, 10)])
+    ),
+    Case(1, 257, 0, split=129, heads=1, width=64, option=11),
+)
+LONG = (  # for kernels; the first is cheap, and the second is what one that takes no second sequence gets
+    Case(1, 3, 4099, split=2, heads=2, width=128, option=0),
+    Case(1, 1031, 0, split=1025, heads=1, width=64, option=1),
 )
 DRAWN: dict[Effort, int] = {"quick": 0, "standard": 2, "deep": 16}
 SHRINK_CALLS = 40
@@ -51,7 +59,8 @@ def _one_of(values: Sequence[Any]) -> st.SearchStrategy[Any]:
 
 
 def _cases(**choices: Sequence[int]) -> st.SearchStrategy[Case]:
-    return st.fixed_dictionaries({name: _one_of(values) for name, values in choices.items()}).map(lambda f: Case(**f))
+    """Made of a tuple, since `fixed_dictionaries` draws integers to shuffle its keys."""
+    return st.tuples(*map(_one_of, choices.values())).map(lambda drawn: Case(**dict(zip(choices, drawn, strict=True))))
 
 
 @cache
@@ -61,16 +70,28 @@ def _drawn(count: int, seed: int) -> list[Case]:
         length=range(2, 18), batch=range(1, 5), memory=range(16), split=range(1, 17), heads=(1, 2, 4, 6), width=(8, 12)
     )
     generate = settings(_SETTINGS, max_examples=count + 1, phases=[Phase.generate])
+
+    def keep(case: Case) -> bool:
+        found.append(case)
+        return False
+
     with suppress(NoSuchExample):
-        find(strategy, lambda case: bool(found.append(case)), settings=generate, random=Random(seed))  # type: ignore[func-returns-value]
+        find(strategy, keep, settings=generate, random=Random(seed))
     return [replace(case, split=1 + case.split % (case.length - 1), option=6 + i) for i, case in enumerate(found[1:])]
 
 
-def cases(effort: Effort, seed: int, cheap: bool = False) -> list[Case]:
+def _is_kernel(subject: Subject) -> bool:
+    """Whether it is an attention function with the limits, the dtype or the device of a fused kernel."""
+    special = "head_widths" in subject.profile or subject.dtype.itemsize < 4 or subject.device.type != "cpu"
+    return subject.kind == "attention-function" and special
+
+
+def cases_for(subject: Subject, effort: Effort, seed: int) -> list[Case]:
     """The cases of one run. The first has sizes that are all different."""
+    cheap, long = subject.kind in ("attention-function", "position"), _is_kernel(subject)
     chosen = [*BOUNDARIES["quick"]]
     if effort != "quick":
-        chosen += [*BOUNDARIES["standard"], *_drawn(DRAWN[effort], seed), *(TILE_EDGES if cheap else ())]
+        chosen += [*BOUNDARIES["standard"], *_drawn(DRAWN[effort], seed), *TILE_EDGES * cheap, *LONG * long]
     if effort == "deep":
         chosen += BOUNDARIES["deep"]
     return [replace(case, seed=100 * seed + i) for i, case in enumerate(chosen)]

@@ -7,21 +7,24 @@ from torch import Tensor
 
 from ..subject import Inputs, Misshapen, Refused, Subject
 
+MOST_BLOCKS = 8  # past this many calls, one call with values as wide as the keys are many is tried first
+
 
 def recovered_weights(subject: Subject, inputs: Inputs) -> Tensor:
     """(B, H, queries, keys)."""
-    assert inputs.values is not None
-    batch, keys, heads, width = inputs.values.shape
+    values = inputs.values
+    assert values is not None
+    batch, keys, heads, width = values.shape
 
     def columns(size: int) -> Tensor:
-        identity = torch.eye(keys, -(-keys // size) * size).to(inputs.values)
+        identity = torch.eye(keys, -(-keys // size) * size).to(values)
         blocks = [block[None, :, None].expand(batch, -1, heads, -1) for block in identity.split(size, dim=-1)]
         outs = [subject(replace(inputs, values=block)) for block in blocks]
         if any(out.size(-1) != size for out in outs):
             raise Misshapen(f"values of width {size} gave an output of width {outs[0].size(-1)}")
         return torch.cat(outs, dim=-1)[..., :keys].transpose(1, 2)
 
-    if keys > 8 * width and subject.memo.get("wide values", True):
+    if keys > MOST_BLOCKS * width and subject.memo.get("wide values", True):
         try:
             return columns(keys)
         except Refused:

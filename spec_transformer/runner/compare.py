@@ -18,7 +18,7 @@ from ..data.request import Options, Target
 from ..data.results import Result, TargetReport
 from ..discover.prepare import Prepared, prepare
 from ..discover.sizes import Sizes
-from ..primitives.cases import cases, shrink
+from ..primitives.cases import cases_for, shrink
 from ..primitives.violation import Inapplicable, Violation
 from ..subject import Refused, Subject
 from ..subject.modules import source, type_name, walk
@@ -95,8 +95,8 @@ def _judge(report: Comparison, pair: Pair, options: Options) -> None:
     if report.divergence and report.divergence.id == "forward" and pair.matching.doubts:
         report.results, report.counterpart = [], None
         raise NoVerdict(
-            f"The outputs differ, but the weights are ambiguous: nothing tells {pair.matching.doubts[0]} apart, so they "
-            f"were paired in the order of their use. {ASK}."
+            f"The outputs differ, but the weights are ambiguous: nothing tells {pair.matching.doubts[0]} apart, so "
+            f"they were paired in the order of their use. {ASK}."
         )
 
 
@@ -106,8 +106,8 @@ def _trials(aspect: Aspect, pair: Pair, options: Options) -> list[Case]:
     if options.case:
         chosen = [Case.parse(options.case)]
     else:
-        cheap = pair.subjects[0].kind in ("attention-function", "position")
-        first, *rest = cases(options.effort, options.seed, cheap)[: None if options.effort == "deep" else aspect.most]
+        drawn = max((cases_for(subject, options.effort, options.seed) for subject in pair.subjects), key=len)
+        first, *rest = drawn[: None if options.effort == "deep" else aspect.most]
         longest = [replace(max(rest, key=lambda case: case.length), option=0)]
         chosen = [*(replace(first, option=way) for way in range(count)), *rest, *longest]
     return list(dict.fromkeys(replace(pair.fit(case), option=case.option % count) for case in chosen))
