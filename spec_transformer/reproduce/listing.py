@@ -20,6 +20,7 @@ class Step:
     name: str = ""  # a step with a name is never merged into the one that uses it
     before: Code = field(default_factory=list)  # lines that go first; the last may open a `with`
     live: bool = False  # it depends on the target
+    drawn: bool = False  # it depends on random floats
     void: bool = False  # it is run for its effect
     effects: list["Step"] = field(default_factory=list)  # later steps that change its value
     same_as: "Step | None" = None  # what it is a mere copy or view of

@@ -1,7 +1,9 @@
 """The part of a script that imports the target and builds it with the weights that the checks used."""
 
-import pprint
+import re
 import textwrap
+from collections.abc import Iterator
+from copy import deepcopy
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -11,9 +13,11 @@ from torch import nn
 
 from ..data.request import Options, Target
 from ..discover import load
+from ..discover.caches import methods
 from ..discover.prepare import Prepared
 from ..discover.weights import redraw
 from ..subject.modules import walk, weights
+from .rerun import Spy
 from .source import Preamble
 
 
@@ -28,45 +32,38 @@ class Config(dict):
 
 def rebuild(prepared: Prepared, target: Target, options: Options, preamble: Preamble) -> tuple[str, str]:
     """The lines that import the target, and a function `build`."""
-    subject = prepared.subject
-    if target.name.startswith("hf:"):
-        imports, steps = "", _from_transformers(subject.obj, target.name[3:], options, preamble)
-    else:
-        imports, steps = _imports(prepared, target.name, preamble), [f"model = {prepared.built.text}"]
-    if not prepared.built.owned and walk(subject.obj):
-        preamble.imports.add("import copy")
-        steps = [f"model = copy.deepcopy({prepared.built.text})"]
-    if weights(subject.obj) and not options.pretrained:
-        plain = isinstance(subject.obj, nn.Module) and list(subject.obj.modules()) == list(subject.modules.values())
+    subject, built = prepared.subject, prepared.built
+    lines = [f"return {built.text}"]
+    if subject.modules:
+        made = built.text if built.text.endswith(")") else f"{preamble.refer(deepcopy)}({built.text})"
+        lines = [f"torch.manual_seed({options.seed})", f"model = {made}", *_readying(prepared, options, preamble)]
+        lines.append("return model" + ".eval()" * isinstance(subject.obj, nn.Module))
+    return _imports(prepared, target.name, preamble), "def build():\n" + textwrap.indent("\n".join(lines), "    ")
+
+
+def _readying(prepared: Prepared, options: Options, preamble: Preamble) -> Iterator[str]:
+    subject, obj = prepared.subject, prepared.subject.fresh().obj
+    if weights(obj) and not options.pretrained:
+        plain = isinstance(obj, nn.Module) and list(obj.modules()) == list(walk(obj).values())
         modules = "model.modules()" if plain else f"{preamble.refer(walk)}(model).values()"
-        steps.append(f"{preamble.refer(redraw)}(list({modules}), seed={options.seed})")
-    finish = ""
-    if isinstance(subject.obj, nn.Module):
-        finish = ".eval()" + f".to({str(subject.device)!r})" * (subject.device.type != "cpu")
-        stored = {weight.dtype for weight in weights(prepared.built.obj).values()}
-        finish += f".to({subject.dtype})" * bool({subject.dtype, *stored} - {torch.float32})
-    body = "\n".join([f"torch.manual_seed({options.seed})", *steps, f"return model{finish}"])
-    return imports, f"def build():\n{textwrap.indent(body, '    ')}"
-
-
-def _from_transformers(model: Any, name: str, options: Options, preamble: Preamble) -> list[str]:
-    cls, config = preamble.refer(type(model)), model.config
-    attention = f"attn_implementation={config._attn_implementation!r}"
-    if options.pretrained:
-        return [f"model = {cls}.from_pretrained({name!r}, {attention})"]
-    preamble.imports.add("from math import inf")
-    settings = pprint.pformat(config.to_diff_dict(), width=100, compact=True)
-    return [
-        f"settings = {settings}",
-        f"model = {cls}._from_config({preamble.refer(type(config))}.from_dict(settings), {attention})",
-    ]
+        yield f"{preamble.refer(redraw)}(list({modules}), seed={options.seed})"
+    calls: list[str] = []
+    spy = Spy(
+        obj,
+        lambda name, args, kwargs, _: calls.append(f"model.{name}(**{kwargs!r})".replace("device(", "torch.device(")),
+    )
+    if "batch" in subject.fixed and methods(obj, "setup") and subject.cache and subject.cache.reset:
+        subject.cache.reset(spy, subject.fixed["batch"])
+    yield from calls
+    if isinstance(obj, nn.Module) and (subject.dtype != torch.float32 or subject.device.type != "cpu"):
+        yield f"model.to({str(subject.device)!r}, {subject.dtype})"
 
 
 def _imports(prepared: Prepared, name: str, preamble: Preamble) -> str:
     built, (source, attribute) = prepared.built, load.split(name)
-    if "Config(" in built.text and not any("Config" in known for known in built.imports):
+    if re.search(r"\bConfig\(", built.text) and "Config" not in built.imports:
         preamble.refer(Config)
-    if attribute is None:  # a live object: its module is all that is known
+    if attribute is None or name.startswith("hf:"):
         home = getattr(built.obj, "__module__", "")
         return "\n".join(f"from {module or home} import {known}" for known, module in built.imports.items())
     module = load.import_source(source)

@@ -18,9 +18,10 @@ from ..primitives.scores import gain_to
 from ..primitives.signals import added_tables
 from ..primitives.sites import Site, sites
 from ..primitives.stream import merges, placement
-from ..primitives.trace import Node, Trace, record
+from ..primitives.trace import Node, Replayed, Trace, record
 from ..primitives.violation import Violation
 from ..subject import Subject
+from ..subject.convention import float_tensors
 from ..subject.layouts import Found
 from ..subject.modules import attributes, held, inside, join, weights
 from ..subject.subject import Call
@@ -62,7 +63,7 @@ class Scene:
     def step(self, node: Node) -> str:
         """By the innermost module that returns it, since a fix may renumber the operations."""
         spans = [s for s in self.trace.spans if s.path and s.returned[:1] == [node] and not s.module._modules]
-        if spans and len(node.live) == 1 or spans and not node.product:
+        if spans and not (node.product and len(node.live) > 1):
             return spans[0].path
         return f"{node.name} {sum(other.name == node.name for other in self.trace.nodes[: node.index])}"
 
@@ -146,10 +147,12 @@ def _heads(scene: Scene) -> Iterator[Show]:
         axes = scores.own(site.query_side), scores.own(1 - site.query_side), mix.summed(mix.side(site.values))
         for end, axis in zip((site.queries, site.keys, site.values), axes, strict=True):
             for start in site.origin(end):
-                if found := Found.within(tuple(start.value.shape), batch, end.value.size(axis)):
+                if (found := Found.within(tuple(start.value.shape), batch, end.value.size(axis))) and not found.merged:
                     yield kept(start, found.time, end, axis)
         time = mix.in_result(mix.side(site.weights))
-        if found := Found.within(tuple(site.context.value.shape), batch, mix.node.value.size(time)):
+        if (
+            found := Found.within(tuple(site.context.value.shape), batch, mix.node.value.size(time))
+        ) and not found.merged:
             yield kept(mix.node, time, site.context, found.time)
         yield partial(attention.groups_match, at=scene.at(site), keys=scene.reader(site.keys)[1])
 
@@ -201,14 +204,15 @@ def _shape(scene: Scene) -> Iterator[Show]:
 
 def _feed_forward(show: Callable[..., str | None], scene: Scene) -> Iterator[Show]:
     part = scene.part
-    if not isinstance(part.obj, partial):
+    if not isinstance(part.obj, Replayed):
         yield partial(show, entries=[part.path], end=part.path)
         return
-    trace, starts, end = part.obj.args
+    trace, starts, end = part.obj.trace, list(part.obj.starts), part.obj.end
     whole = [s.path for s in trace.spans if s.path == part.path and s.given[:1] == starts and s.returned[:1] == [end]]
     products = [n for n in trace.among(end.ancestors) if n.product and n.live and n.index > starts[0].index]
-    first = [n.module for n in products if not any(other.bit & n.live[0].ancestors for other in products)]
-    yield partial(show, entries=whole or first, end=whole[0] if whole else products[-1].module)
+    first = [n for n in products if not any(other.bit & n.live[0].ancestors for other in products)]
+    *entries, last = (next(span.path for span in trace.spans if node in span) for node in (*first, products[-1]))
+    yield partial(show, entries=whole or entries, end=whole[0] if whole else last)
 
 
 def _statistics(scene: Scene) -> Iterator[Show]:
@@ -216,9 +220,9 @@ def _statistics(scene: Scene) -> Iterator[Show]:
     stated = [v for name, v in attributes(norm).items() if role("constructor", name) == "eps" and isinstance(v, float)]
     starts_at_zero = {name: says("shift", name) or abs(weight.mean()) < 0.5 for name, weight in weights(norm).items()}
     neutral = {name: 0.0 if zero else 1.0 for name, zero in starts_at_zero.items()}
-    if stated and (x := next(iter(scene.given("x").values()))).size(-1) == scene.call.inputs.x.size(-1):
-        if family := re.search(r"the (layer|rms) norm", scene.violation.seen):
-            yield partial(calls.statistics, x=x, neutral=neutral, centred=family[1] == "layer", eps=stated[0] or 1e-12)
+    (x,), family = scene.given("x").values(), re.search(r"the (layer|rms) norm", scene.violation.seen)
+    if stated and family and x.size(-1) == scene.call.inputs.x.size(-1):
+        yield partial(calls.statistics, x=x, neutral=neutral, centred=family[1] == "layer", eps=stated[0] or 1e-12)
 
 
 def _affine(scene: Scene) -> Iterator[Show]:
@@ -237,6 +241,13 @@ def _tables(scene: Scene) -> Iterator[Show]:
 def _sinusoid(scene: Scene) -> Iterator[Show]:
     inputs = scene.call.inputs
     lengths, base = (inputs.length, inputs.length_of(True)), scene.subject.profile.value("base", 1e4)
+    if scene.subject.profile.value("returns") in ("sum", "table"):
+        groups, out = scene.subject.convention.layout.groups, float_tensors(scene.call.raw)[0]
+        if out.size(-1) % 2 == 0 and groups[-1] == "D":
+            yield partial(
+                structure.gives_sinusoids, time=groups.index("T") if out.ndim == len(groups) else -2, base=base
+            )
+        return
     for _, table in added_tables(scene.trace, sites(scene.trace), lengths):
         shape = tuple(table.value.shape)
         yield partial(

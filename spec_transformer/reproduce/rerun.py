@@ -14,6 +14,7 @@ from ..primitives.violation import Violation
 from ..subject import Subject
 from ..subject.caches import items
 from ..subject.convention import leaves
+from ..subject.modules import held, join
 from ..subject.subject import Call
 from .listing import Code, Step, joined
 from .source import Preamble
@@ -37,6 +38,33 @@ class Taped:
         return [self.model, f".{convention.method}" * bool(convention.method), "(", *joined([*args, *named]), ")"]
 
 
+def _tensors(subject: Subject) -> dict[str, Tensor]:
+    return {join(path, name): t for path, module in subject.modules.items() for name, t in held(module).items()}
+
+
+def _unwritable() -> str:
+    raise LookupError("the check has changed the target in a way that the tape does not show")
+
+
+@dataclass
+class Spy:
+    """Stands in for an object, and reports each call of a method as `note(name, args, kwargs, result)`."""
+
+    _obj: Any
+    _note: Callable[[str, Any, Any, Any], object]
+
+    def __getattr__(self, name: str) -> Any:
+        method = getattr(self._obj, name)
+
+        @wraps(method)
+        def noted(*args: Any, **kwargs: Any) -> Any:
+            result = method(*args, **kwargs)
+            self._note(name, args, kwargs, result)
+            return result
+
+        return noted if callable(method) else method
+
+
 class Rerun:
     def __init__(self, subject: Subject, preamble: Preamble, test: Callable[[Subject], object]) -> None:
         self.subject, self.tape = subject, Tape(preamble)
@@ -44,6 +72,7 @@ class Rerun:
         self.violation: Violation | None = None
         self._models: dict[int, Step] = {}
         self._held: list[Any] = []
+        self._initial = {name: tensor.detach().clone() for name, tensor in _tensors(subject.fresh()).items()}
         watched = replace(subject.fresh(), contexts=(self._calling,))
         if protocol := subject.cache:
             reset = protocol.reset and partial(self._through_spy, protocol.reset)
@@ -85,13 +114,28 @@ class Rerun:
             model, managers = self._model(call.subject.obj, call.subject.dtype), self._managers(call)
             taped = Taped(call, model, arguments, Step([], "out", live=True))
             taped.step.code = taped.written(arguments)
-            taped.step.before = ["with ", *joined(managers), ":\n    "] if managers else []
+            taped.step.before = self._settings(call, model)
+            taped.step.before += ["with ", *joined(managers), ":\n    "] if managers else []
             self.calls.append(taped)
             state = torch.get_rng_state()
             yield
             if not torch.equal(state, torch.get_rng_state()):
                 taped.step.before.insert(0, f"torch.manual_seed({call.seed})\n")
             self._returned(call.raw, taped.step)
+
+    def _settings(self, call: Call, model: Step) -> Code:
+        """Lines that set the weights which the check has set. A call after any other change cannot be written out."""
+        lines: Code = []
+        used = model.effects or any(taped.model is model for taped in self.calls)
+        for name, tensor in _tensors(call.subject).items():
+            old = self._initial.get(name, tensor)
+            if old.dtype != tensor.dtype or (used and not isinstance(tensor, nn.Parameter)) or torch.equal(old, tensor):
+                continue
+            values = tensor.unique()
+            lines += (
+                [model, f".get_parameter({name!r}).fill_({values.item()})\n"] if len(values) == 1 else [_unwritable]
+            )
+        return lines
 
     def _argument(self, name: str, value: Any) -> Code:
         """A cache that is filled in place has to be one object in the script too."""
@@ -130,18 +174,9 @@ class Rerun:
         """Make or reset a cache, and note which of the target's methods that calls."""
         model, tape = self._model(obj, self.subject.dtype), self.tape
 
-        class Spy:
-            def __getattr__(self, name: str) -> Any:
-                method = getattr(obj, name)
-
-                @wraps(method)
-                def noted(*args: Any, **kwargs: Any) -> Any:
-                    result = method(*args, **kwargs)
-                    step = Step([model, f".{name}", *tape.arguments(args, kwargs)], "cache", void=result is None)
-                    model.effects.append(step if result is None else tape.know(result, step))
-                    return result
-
-                return noted if callable(method) else method
+        def note(name: str, args: Any, kwargs: Any, result: Any) -> None:
+            step = Step([model, f".{name}", *tape.arguments(args, kwargs)], "cache", void=result is None)
+            model.effects.append(step if result is None else tape.know(result, step))
 
         with self._paused():
-            return function(Spy(), batch)
+            return function(Spy(obj, note), batch)

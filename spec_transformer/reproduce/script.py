@@ -1,5 +1,6 @@
 """Putting a script together. Each candidate is run before it is handed out, and kept only if it shows the fault."""
 
+import re
 import textwrap
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -19,6 +20,7 @@ from ..discover.prepare import Prepared
 from ..primitives import unfold
 from ..primitives.dependence import influence, positions
 from ..primitives.probing import precise, probe_inputs
+from ..primitives.trace import Replayed
 from ..primitives.violation import Violation
 from ..subject import Refused, Subject
 from ..subject.convention import leaves
@@ -42,8 +44,10 @@ class Candidate:
 
     def text(self, build: str, imports: str = "") -> str:
         main = f"@torch.no_grad()\ndef main():\n{textwrap.indent(self.body, '    ')}"
-        head = "\n\n".join(filter(None, [self.preamble.import_lines(), imports]))
-        return "\n\n\n".join([head, *self.preamble.definitions.values(), build, main])
+        head = "\n\n".join(
+            filter(None, [self.preamble.import_lines(), "\n".join([imports, *sorted(self.preamble.foreign)]).strip()])
+        )
+        return "\n\n\n".join([head, build, main, *self.preamble.definitions.values()])
 
     def shows_fault(self, subject: Subject) -> bool:
         scope: dict[str, Any] = {"build": lambda: duplicate(subject.fresh().obj, share_weights=False)}
@@ -70,7 +74,10 @@ def standalone_script(
     for candidate in _candidates(whole, check, subject, case, violation):
         if candidate.shows_fault(whole):
             imports, build = rebuild(prepared, target, options, candidate.preamble)
-            paragraphs = [f"{check.id} fails in {target.name}.", f"{violation.seen} {violation.cause}".strip()]
+            paragraphs = [
+                f"{check.id} fails in {target.name}.",
+                re.sub(r" If [^.]* say --declare .*", "", f"{violation.seen} {violation.cause}"),
+            ]
             paragraphs.append(f"This script exits with 0 once that is fixed. Seen with torch {torch.__version__}.")
             lines = [line for paragraph in paragraphs for line in [*textwrap.wrap(paragraph, 110), ""]][:-1]
             heading = "\n".join(f"# {line}".rstrip() for line in lines)
@@ -84,15 +91,15 @@ def _candidates(
 ) -> Iterator[Candidate]:
     """The check's own comparison where it is one of outputs, a recipe where it is not, and then a restatement."""
     own: Callable[[Subject], object] = partial(check, case=case)
-    replayed = isinstance(subject.obj, partial) and subject is not whole
+    replayed = isinstance(subject.obj, Replayed)
     ways = [
         partial(_from_recipe, check.id, whole if replayed else subject, _probe if replayed else own, subject, violation)
     ]
     if not (check.structural or replayed):
-        fitted = check.id == "norm.statistics"  # its formula's eps is fitted to the faulty output
+        fitted = check.id in ("norm.statistics", "position.sinusoid")  # their formulas are fitted to the faulty output
         ways.insert(fitted, partial(_from_comparison, subject, own))
     if is_plain_function(subject):
-        ways.insert(1, partial(_from_comparison, subject, partial(_against_reference, own=own)))
+        ways.insert(1, partial(_from_comparison, subject, partial(_against_reference, case=case)))
     if check.id == "mask.window":
         ways.append(partial(_from_comparison, subject, partial(_one_pair, own=own, violation=violation)))
     for way in ways:
@@ -104,20 +111,13 @@ def _probe(subject: Subject) -> None:
     precise(subject)(probe_inputs(precise(subject), cross=True))
 
 
-def _first_inputs(subject: Subject, own: Callable[[Subject], object]) -> Any:
-    calls = []
-    with suppress(Violation):
-        own(subject.under(lambda call: calls.append(call) or suppress()))
-    return calls[0].inputs
-
-
-def _against_reference(subject: Subject, own: Callable[[Subject], object]) -> None:
-    inputs = _first_inputs(subject, own)
+def _against_reference(subject: Subject, case: Case) -> None:
+    inputs = subject.draw(case)
     oracle(subject, inputs).expect(subject, subject(inputs))
 
 
 def _one_pair(subject: Subject, own: Callable[[Subject], object], violation: Violation) -> None:
-    inputs = _first_inputs(subject, own)
+    inputs = Rerun(subject, Preamble(), own).calls[0].call.inputs
     query, key, due = wrong_pair(violation) or (0, 0, True)
     moved = influence(subject, inputs, positions(inputs) == key, "a key")
     (moved.expect_moved if due else moved.expect_still)(positions(inputs) == query)
@@ -153,8 +153,10 @@ def _from_recipe(
     id: str, subject: Subject, test: Callable[[Subject], object], part: Subject, violation: Violation
 ) -> Iterator[Candidate]:
     rerun = Rerun(subject, Preamble(), test)
+    if not rerun.calls:
+        rerun = Rerun(subject, Preamble(), _probe)
     labelled = [taped for taped in rerun.calls if taped.call.inputs.labels is not None]
-    taped = (labelled or rerun.calls)[0 if labelled or id.startswith(("grad", "norm", "position.order")) else -1]
+    taped = (labelled or rerun.calls)[0 if labelled or id.startswith(("grad", "norm", "position")) else -1]
     raised = isinstance(violation.__cause__, RuntimeError) or "no gradient at all" in violation.seen
     for show in RECIPES[id](Scene(taped.call, part, violation)):
         rerun.tape.preamble = Preamble()

@@ -16,12 +16,13 @@ class Preamble:
     """The imports and definitions of one script."""
 
     imports: set[str] = field(default_factory=lambda: {"import sys", "import torch"})
+    foreign: set[str] = field(default_factory=set)  # imports that may need the target's folder on the path
     definitions: dict[str, str] = field(default_factory=dict)
 
     def refer(self, thing: Any) -> str:
         """The name under which the script knows a class or a function."""
         if not thing.__module__.startswith(__name__.partition(".")[0] + "."):
-            self.imports.add(f"from {thing.__module__} import {thing.__qualname__.partition('.')[0]}")
+            self.foreign.add(f"from {thing.__module__} import {thing.__qualname__.partition('.')[0]}")
             return thing.__qualname__
         if "<locals>" in thing.__qualname__:
             return self._copy_closure(thing)

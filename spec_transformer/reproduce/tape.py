@@ -11,7 +11,7 @@ from .listing import Code, Step, joined, literal, number
 from .source import Preamble
 
 _SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "truediv": "/", "matmul": "@", "pow": "**", "and": "&"}
-_COPIES = frozenset("clone detach to contiguous float".split())
+_COPIES = ("clone", "detach", "to", "contiguous", "float")
 MOST_FLOATS, MOST_INTEGERS = 12, 600  # in a tensor that is written out in place of the operations that made it
 
 
@@ -27,6 +27,7 @@ class Tape(TorchFunctionMode):
         super().__init__()
         self.preamble = preamble
         self._known: dict[int, tuple[Any, Step]] = {}  # holds each object, so that no id is used again
+        self._masked: dict[int, Tensor] = {}
 
     def know(self, value: Any, step: Step) -> Step:
         if isinstance(value, Tensor) and not value.is_inference():
@@ -69,15 +70,18 @@ class Tape(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, getattr(func, "__name__", "")
-        code = self._operation(func, name, args, kwargs)
+        code = self._operation(func, name, self._unmasked(*args) if name == "__getitem__" else args, kwargs)
         result = func(*args, **kwargs)
         operands = [part for part in code if isinstance(part, Step)]
-        step = Step(code, live=any(operand.live for operand in operands))
+        step = Step(code, live=any(o.live for o in operands), drawn=any(o.drawn for o in operands))
         if generator := self.step_of(kwargs.get("generator")):
-            step.name = "noise"
+            step.name, step.drawn = "noise", name == "randn"
             generator.effects.append(step)
+        if name == "where" and args[2:] and isinstance(args[2], float):
+            self._masked[id(result)] = args[0]
         if name in ("item", "__float__") and isinstance(result, float):
-            self.know(result, step)
+            if step.live or step.drawn:
+                self.know(result, step)
         elif name == "__setitem__" or (args and result is args[0] and name.endswith("_")):
             self._written(args[0], step)
         elif isinstance(result, Tensor) and not (args and result is args[0]):
@@ -85,14 +89,19 @@ class Tape(TorchFunctionMode):
         elif isinstance(result, tuple | list):
             for i, item in enumerate(result):
                 if isinstance(item, Tensor):
-                    self._made(item, Step([step, f"[{i}]"], live=step.live), "", ())
+                    self._made(item, Step([step, f"[{i}]"], live=step.live, drawn=step.drawn), "", ())
         return result
+
+    def _unmasked(self, tensor: Tensor, index: Any) -> tuple[Tensor, Any]:
+        """Elements that a mask has let through are read from the tensor before it."""
+        before = self._masked.get(id(tensor), tensor)
+        return before if before.shape == tensor.shape and torch.equal(before[index], tensor[index]) else tensor, index
 
     def _made(self, result: Tensor, step: Step, name: str, args: Any) -> None:
         first = args[0] if args and isinstance(args[0], Tensor) else None
         if first is not None and _form(first) == _form(result):
             step.same_as = self.step_of(first) if name in _COPIES or first.data_ptr() == result.data_ptr() else None
-        if not step.same_as and not step.live and _is_small(result):
+        if not (step.same_as or step.live or (step.drawn and result.is_floating_point())) and _is_small(result):
             step = Step([partial(literal, result.detach().clone())])
         self.know(result, step)
 
@@ -100,7 +109,7 @@ class Tape(TorchFunctionMode):
         step.void = True
         for whole in (tensor, tensor._base):
             if whole is not None and (known := self.step_of(whole)):
-                if not (step.live or known.live or whole.requires_grad) and _is_small(whole):
+                if not (step.live or step.drawn or known.live or whole.requires_grad) and _is_small(whole):
                     self.know(whole, Step([partial(literal, whole.detach().clone())]))
                 else:
                     known.effects.append(step)

@@ -77,16 +77,25 @@ def nonlinear(model: Any, run: Run, entries: list[str], end: str) -> str | None:
 
 
 def adds_sinusoids(model: Any, run: Run, shape: tuple[int, ...], time: int, base: float) -> str | None:
-    """Rows are sorted before they are compared, so sines and cosines may be laid out in any way."""
     added = (t for step, seen in watch(model, run).items() if "add " in step for t in seen[:2])
     table = next(t for t in added if t.shape == shape and t.abs().max() < 1.001)
-    table = table.movedim(time, 0).reshape(shape[time], -1, shape[-1])[:, 0].cpu()
-    half, errors = shape[-1] // 2, []
+    return gives_sinusoids(model, lambda: table, time, base)
+
+
+def gives_sinusoids(model: Any, run: Run, time: int, base: float) -> str | None:
+    """Rows are sorted before they are compared, so sines and cosines may be laid out in any way."""
+    table = run().movedim(time, 0).cpu()
+    table = table.reshape(len(table), -1, table.size(-1))[:, 0]
+    half, errors = table.size(1) // 2, []
     for offset in range(3):
         for span in (half, half - 1):
             angles = (offset + torch.arange(len(table)))[:, None] * base ** (-torch.arange(half) / span)
             errors.append((table.sort().values - torch.cat([angles.sin(), angles.cos()], 1).sort().values).abs().max())
-    return f"The table is {min(errors):.3g} off the formula." if min(errors) > torch.finfo().eps ** 0.5 else None
+    return (
+        f"The table is {min(errors):.3g} off the formula."
+        if min(errors) > torch.finfo(table.dtype).eps ** 0.5
+        else None
+    )
 
 
 def tables_count(model: Any, run: Run, names: list[str]) -> str | None:

@@ -1,0 +1,142 @@
+"""Standalone scripts, for each way in which a target is loaded and built. conformance/test_matrix.py has each check."""
+
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from command import ATTENTION, FAULTY, run
+
+from spec_transformer.data.request import Options, Target
+from spec_transformer.runner.target import check_target
+
+LAYER = """\
+import torch
+
+class Attention(torch.nn.Module):
+    def __init__(self, cfg):
+        super().__init__()
+        self.inner = torch.nn.MultiheadAttention(cfg.d_model, cfg["heads"])
+
+    def forward(self, x):
+        return self.inner(x, x, x)[0] + FAULT * x.mean(1, keepdim=True)
+
+class Settings(dict):
+    d_model = 16
+
+attention = Attention(Settings(heads=2))
+"""
+PADDING = """\
+import torch
+
+class Encoder(torch.nn.Module):
+    def __init__(self, vocab_size, dim, heads, pad_id=0):
+        super().__init__()
+        self.pad_id, self.embedding = pad_id, torch.nn.Embedding(vocab_size, dim)
+        self.attention = torch.nn.MultiheadAttention(dim, heads, batch_first=True)
+
+    def forward(self, tokens):
+        x = self.embedding(tokens)
+        return self.attention(x, x, x, key_padding_mask=tokens == self.pad_id)[0] + FAULT * x.roll(1, 1) / 50
+"""
+SET_UP = """\
+import torch
+
+class CausalAttention(torch.nn.Module):
+    def __init__(self, dim):
+        super().__init__()
+        self.inner = torch.nn.MultiheadAttention(dim, 2, batch_first=True)
+
+    def setup_caches(self, max_batch_size, max_seq_length):
+        self.future = torch.ones(max_seq_length, max_seq_length, dtype=torch.bool).triu(1 + FAULT)
+
+    def forward(self, x):
+        return self.inner(x, x, x, attn_mask=self.future[: x.size(1), : x.size(1)])[0]
+"""
+WINDOW = """\
+import torch
+
+def sliding_window_attention(q, k, v, window=4):
+    distance = torch.arange(q.size(-2))[:, None] - torch.arange(k.size(-2))
+    allowed = (distance >= 0) & (distance < window + 3 * FAULT)
+    return torch.nn.functional.scaled_dot_product_attention(q, k, v, allowed)
+"""
+REUSED = """\
+import torch
+
+class Norm(torch.nn.Module):
+    def forward(self, x):
+        if not FAULT or getattr(self, "out", x[:0]).shape != x.shape:
+            self.out = torch.empty_like(x)
+        return self.out.copy_(torch.nn.functional.layer_norm(x, x.shape[-1:]))
+"""
+
+
+def script_of(name, declared=None, **options):
+    (report,) = check_target(Target(name, declared=declared or {}), Options(effort="quick", scripts=True, **options))
+    (script,) = [result.script for result in report.results if result.status == "fail" and not result.follows]
+    return script
+
+
+def outcome(script):
+    """What the script exits with, when it imports the target anew."""
+    Path("show.py").write_text(script)
+    for name, module in list(sys.modules.items()):
+        if Path(vars(module).get("__file__") or "/").absolute().is_relative_to(Path.cwd()):
+            del sys.modules[name]
+    with torch.random.fork_rng():
+        return runpy.run_path("show.py")["main"]()
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(sys, "path_importer_cache", {})
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "options"),
+    [
+        (LAYER, "bag.py:Attention", {"only": ("batch",), "declared": {"layout": "TBD"}}),
+        (LAYER, "instance.py:attention", {"only": ("batch",), "declared": {"layout": "TBD"}}),
+        (LAYER, "my-project/2nd try.py:Attention", {"only": ("batch",), "declared": {"layout": "TBD"}}),
+        (
+            LAYER,
+            "half.py:Attention",
+            {"only": ("batch",), "declared": {"layout": "TBD"}, "dtype": "bfloat16", "seed": 3},
+        ),
+        (PADDING, "padding.py:Encoder", {"only": ("mask.zero-weight",), "declared": {"pad_id": 0}}),
+        (SET_UP, "set_up.py:CausalAttention", {"only": ("causal",)}),
+        (WINDOW, "window.py:sliding_window_attention", {"only": ("mask.window",)}),
+        (REUSED, "reused.py:Norm", {"only": ("mode.deterministic",)}),
+    ],
+    ids=["a config of no class", "an instance", "an odd path", "bfloat16", "a pad id", "setup", "a window", "a buffer"],
+)
+def test_it_fails_until_the_fault_is_fixed(source, target, options):
+    file = Path(target.partition(":")[0])
+    file.parent.mkdir(exist_ok=True)
+    file.write_text(source.replace("FAULT", "1"))
+    script = script_of(target, **options)
+    assert outcome(script)
+    file.write_text(source.replace("FAULT", "0"))
+    assert outcome(script) is None
+
+
+def test_a_model_of_the_hub_is_rebuilt_with_the_same_weights():
+    pytest.importorskip("transformers")
+    script = script_of("hf:bert", {"causal": True}, only=("causal.no-leak",))
+    assert outcome(script) == outcome(script) is not None
+
+
+def test_the_command_saves_a_script_that_python_runs(tmp_path):
+    Path("kernel.py").write_text(FAULTY)
+    run(tmp_path, "check", "kernel.py:attention", "--only", "softmax", "--effort", "quick", "--save-scripts", "bugs")
+    (script,) = Path("bugs").iterdir()
+    assert "spec_transformer" not in script.read_text()
+    faulty = run(tmp_path, str(script), command=[sys.executable, "-B"])
+    Path("kernel.py").write_text(ATTENTION)
+    assert (faulty.returncode, run(tmp_path, str(script), command=[sys.executable, "-B"]).returncode) == (1, 0)
+    assert "Traceback" not in faulty.stderr
