@@ -92,7 +92,7 @@ def rotary(base=10000.0, interleaved=False):
     def turn(x, start):
         angles = torch.arange(start, start + x.size(2))[:, None] * base ** -(torch.arange(0, x.size(3), 2) / x.size(3))
         a, b = (x[..., 0::2], x[..., 1::2]) if interleaved else x.chunk(2, -1)
-        return torch.cat([a * angles.cos() - b * angles.sin(), a * angles.sin() + b * angles.cos()], -1)
+        return torch.cat([a * angles.cos() - b * angles.sin(), a * angles.sin() + b * angles.cos()], -1).to(x)
 
     return turn
 

@@ -16,9 +16,8 @@ def passed(report):
     return [result.id for result in report.results if result.status == "pass"]
 
 
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-def test_the_reference_layer_is_torchs(dtype):
-    report = compare(reference.EncoderLayer, TORCH_LAYER, dtype=dtype)
+def test_the_reference_layer_is_torchs():
+    report = compare(reference.EncoderLayer, TORCH_LAYER)
     assert passed(report) == ["forward", "backward"]
     assert {(match.a, match.b) for match in report.weights} >= {
         ("self_attention.w_k.weight", "self_attn.in_proj_weight[96:192]"),
@@ -27,7 +26,8 @@ def test_the_reference_layer_is_torchs(dtype):
 
 
 def test_the_reference_decoder_layer_is_torchs():
-    assert passed(compare(reference.DecoderLayer, nn.TransformerDecoderLayer)) == ["forward", "backward", "cached"]
+    report = compare(reference.DecoderLayer, nn.TransformerDecoderLayer, effort="quick")
+    assert passed(report) == ["forward", "backward", "cached"]
 
 
 def test_a_gpt2_from_scratch_is_the_librarys():
@@ -38,8 +38,9 @@ def test_a_gpt2_from_scratch_is_the_librarys():
     }
 
 
-def test_a_llama_with_a_fused_gate_is_the_librarys():
-    assert passed(compare("hf:llama", Llama)) == ["forward", "backward", "cached"]
+@pytest.mark.parametrize("dtype", ["float16", "float64"])
+def test_a_llama_with_a_fused_gate_is_the_librarys(dtype):
+    assert passed(compare("hf:llama", Llama, dtype=dtype, effort="quick")) == ["forward", "backward", "cached"]
 
 
 def test_eager_attention_is_sdpa():

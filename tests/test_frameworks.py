@@ -1,5 +1,6 @@
 """Functions of NumPy and JAX arrays go through the same discovery and checks as torch's."""
 
+import itertools
 from functools import partial
 
 import numpy as np
@@ -8,6 +9,7 @@ import torch
 
 from spec_transformer import check, compare, reference
 from spec_transformer.discover.frameworks import framework
+from spec_transformer.subject.arrays import from_jax
 
 try:
     import jax
@@ -22,10 +24,14 @@ def softmax(scores, axis=-1, stable=True):
 
 
 def numpy_attention(fault=""):
+    generator = np.random.default_rng(0)
+
     def attention(q, k, v, mask=None):
         if fault == "scales in place":
             q /= np.sqrt(q.shape[-1])
         scores = q @ k.swapaxes(-1, -2) / np.sqrt(q.shape[-1] ** (fault not in ("no scale", "scales in place")))
+        if fault == "noisy":
+            scores += 1e-3 * generator.normal(size=scores.shape)
         if mask is not None:
             scores = np.where(mask, scores, -10 if fault == "weak mask" else -1e30)
         return softmax(scores, -2 if fault == "wrong axis" else -1, fault != "unstable") @ v
@@ -49,15 +55,11 @@ def numpy_table(step=2):
 
 
 def jax_attention(fault=""):
-    generator = np.random.default_rng(0)
-
     def attention(q, k, v, is_causal=False):
         k = jax.lax.stop_gradient(k) if fault == "stops a gradient" else k
         scores = q @ k.mT * q.shape[-1] ** -0.5
         if is_causal:
             scores = jax.numpy.where(np.tri(*scores.shape[-2:], int(fault == "sees ahead"), bool), scores, -1e30)
-        if fault == "noisy":
-            scores += 1e-3 * generator.normal(size=scores.shape)
         return jax.nn.softmax(scores) @ v
 
     return attention
@@ -107,16 +109,24 @@ def test_jaxs_own_attention_passes_with_its_gradients():
         (numpy_attention("unstable"), "softmax.stable"),
         (numpy_attention("weak mask"), "mask.zero-weight"),
         (numpy_attention("scales in place"), "mode.inputs-untouched"),
+        (numpy_attention("noisy"), "mode.deterministic"),
         (numpy_norm(ddof=1), "norm.statistics"),
         (numpy_table(step=1), "position.sinusoid"),
         pytest.param(jax_attention("sees ahead"), "causal.no-leak", marks=needs_jax),
         pytest.param(jax_attention("stops a gradient"), "grad.matches-numeric", marks=needs_jax),
-        pytest.param(jax_attention("noisy"), "mode.deterministic", marks=needs_jax),
         pytest.param(jax_rotary(sign=1), "position.relative", marks=needs_jax),
     ],
 )
 def test_a_faulty_function_fails(function, id):
     assert having("fail", check(function, only=id, case="batch=2,length=3,heads=2")) == {id}
+
+
+@needs_jax
+def test_compiling_neither_freezes_state_nor_refuses_a_branch_on_values():
+    counter = itertools.count()
+    counting, branching = from_jax(lambda x: x + next(counter)), from_jax(lambda x: x if x > 0 else -x)
+    assert counting(torch.zeros(())) < counting(torch.zeros(()))
+    assert branching(torch.tensor(-2.0)) == 2
 
 
 def test_numpy_is_compared_with_torch():

@@ -87,7 +87,9 @@ def stays_in_float32(subject: Subject, case: Case) -> None:
         cast = wide.dtype == torch.float32 and wide.shape == node.value.shape
         if cast and (error := largest(gap(node.value, wide))) > MULTIPLE * floor(wide, torch.float32):
             cause = f"It is cast to {_name(node.value.dtype)} on the way."
-            raise Violation(f"In float32, a tensor is rounded by {error:.2g}.", cause, node.module, node.where)
+            raise Violation(
+                f"In float32, a tensor is rounded by {error:.2g}.", cause, node.module, node.where, root=True
+            )
 
 
 @check(

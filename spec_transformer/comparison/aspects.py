@@ -31,6 +31,7 @@ class Aspect:
     ways: Callable[[Pair], Sequence[Way]]  # the case's option picks one
     test: Callable[[Pair, Case, Way], None]
     locate: Callable[[Pair, Case, Way, Violation], Parts]
+    area: str = ""  # of the checks: a parameter of this area that cannot be driven leaves the aspect undecided
     most: int | None = None  # cases, below deep effort
 
 
@@ -40,7 +41,7 @@ def forward(pair: Pair, case: Case, way: Way) -> None:
         with compiled():
             outs = [subject(inputs) for subject, inputs in zip(pair.subjects, both, strict=True)]
         _expect_agreement(pair, both, outs, f"{way}B differs from A at {{place}}", rows)
-    if pair.subjects[0].kind == "attention-function" and pair.subjects[0].dtype.itemsize < 4:
+    if pair.subjects[0].kind == "attention-function" and pair.precision.itemsize < 4:
         _expect_same_weights(pair, both, way, rows)
 
 
@@ -51,19 +52,17 @@ def _expect_same_weights(pair: Pair, both: list[Inputs], way: Way, rows: Tensor)
         a, b = (recovered_weights(*each).transpose(1, 2).double() for each in zip(pair.subjects, gentle, strict=True))
     top = a.abs().amax(-1, keepdim=True).clamp(min=torch.finfo(torch.float32).tiny)
     what = f"{way}the attention weights of {{place}}, as shares of its largest, differ"
-    compare(b / top, a / top, what, pair.subjects[0].dtype, lambda: 0.0, rows)
+    compare(b / top, a / top, what, pair.precision, lambda: 0.0, rows)
 
 
 def _expect_agreement(pair: Pair, both: list[Inputs], outs: list[Tensor], what: str, rows: Tensor | None) -> None:
-    first = pair.subjects[0]
-
     def rounding() -> float:
         moved = [response(subject, inputs) for subject, inputs in zip(pair.subjects, both, strict=True)]
-        periodic = first.profile.value("position") in ("rotary", "sinusoid")
+        periodic = pair.subjects[0].profile.value("position") in ("rotary", "sinusoid")
         angles = floor(outs[0], torch.float32) * both[0].length / 4 * periodic
         return max(angles, _calmer([each if rows is None else each * spread(rows, each) for each in moved]))
 
-    compare(outs[1], outs[0], what, first.dtype, rounding, rows)
+    compare(outs[1], outs[0], what, pair.precision, rounding, rows)
 
 
 def _calmer(responses: list[Tensor]) -> float:
@@ -101,14 +100,14 @@ def backward(pair: Pair, case: Case, way: Way) -> None:
         return list(zip(*(each.split([len(grad) for grad in a]) for each in moved), strict=True))
 
     def rounding(index: int) -> float:
-        return max(floor(torch.cat(a), pair.subjects[0].dtype), _calmer(list(responses()[index])))
+        return max(floor(torch.cat(a), pair.precision), _calmer(list(responses()[index])))
 
     roles = pair.subjects[0].convention.roles
     names = [str(group[0][0]) for group in groups] + [roles.get(name, name) for name in floats]
     for index, name in enumerate(names):
         try:
             what = f"{way}the gradients of `{name}` differ"
-            compare(b[index], a[index], what, pair.subjects[0].dtype, partial(rounding, index))
+            compare(b[index], a[index], what, pair.precision, partial(rounding, index))
         except Violation as violation:
             violation.context = groups[index] if index < len(groups) else None
             raise
@@ -141,7 +140,7 @@ def _decoding(pair: Pair) -> list[Way]:
 
 
 ASPECTS = {
-    "forward": Aspect(ways, forward, in_forward),
+    "forward": Aspect(ways, forward, in_forward, "mask"),
     "backward": Aspect(lambda pair: [way for way in ways(pair) if way.level == 1], backward, of_weights, most=3),
-    "cached": Aspect(_decoding, cached, in_cache),
+    "cached": Aspect(_decoding, cached, in_cache, "cache"),
 }

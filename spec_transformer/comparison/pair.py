@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
+import torch
+
 from ..data.case import Case
 from ..data.comparison import SIDES
 from ..data.errors import NoVerdict
@@ -20,6 +22,11 @@ class Pair:
     subjects: tuple[Subject, Subject]
     matching: Matching
     groups: list[Group]  # in A's order of use
+
+    @property
+    def precision(self) -> torch.dtype:
+        """Much code computes its norms or its softmax in float32 whatever it is given, so none is held to more."""
+        return min(torch.float32, self.subjects[0].dtype, key=lambda dtype: dtype.itemsize)
 
     def fit(self, case: Case) -> Case:
         a, b = self.subjects

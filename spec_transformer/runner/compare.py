@@ -142,6 +142,9 @@ def _run(report: Comparison, id: str, pair: Pair, options: Options) -> Result:
             refusals.setdefault(str(error), f"{every_way[case.option]}on the case {case}")
     report.notes += [f"Not compared {id}, {when}: a target raised {error}" for error, when in refusals.items()][:2]
     if not found:
+        for side, subject in zip(SIDES, pair.subjects, strict=True):
+            if problem := subject.problems.get(aspect.area):
+                return Result(id, "error", reason=f"{side}: {problem}", cases=passed)
         if passed:
             return Result(id, "pass", cases=passed)
         return (
