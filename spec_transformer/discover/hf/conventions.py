@@ -1,6 +1,7 @@
 """How every transformers model is called, and what its config says that it is meant to do."""
 
 import inspect
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -38,6 +39,8 @@ def recognise(built: Built) -> Built:
             "loss_shift": int(task != "masked" and "decoder_input_ids" not in only),
             "ignored_label": IGNORED_LABEL,
         }
+    if unused := _unused(model, task, image or speech):
+        known["unused"] = "+".join(f"{path}.*" for path in unused)
     if not stated["causal"]:
         known["cache"] = False
     entries = {key: Entry(value, "known") for key, value in known.items()}
@@ -76,7 +79,7 @@ def _causal(model: Any, config: Any, task: str) -> bool:
     if "decoder_input_ids" in inspect.signature(model.forward).parameters:
         return True
     fields, tasks = vars(config), offered(model.config)
-    if fields.get("use_bidirectional_attention") in (True, "all") or fields.get("is_causal") is False:
+    if any(fields.get(name) in values for name, values in LIBRARY["bidirectional"].items()):
         return False
     if "masked" in tasks and not (task == "causal" and "seq2seq" in tasks):
         return any(fields.get(name) == value for name, value in LIBRARY["decoder"].items())
@@ -85,8 +88,22 @@ def _causal(model: Any, config: Any, task: str) -> bool:
 
 def _scale(config: Any) -> dict[str, Any]:
     fields = vars(config)
-    if fields.get("scale_attn_by_inverse_layer_idx"):
+    rope = fields.get("rope_parameters") or {}
+    kinds = {each.get("rope_type") for each in (rope, *rope.values()) if isinstance(each, dict)}
+    if fields.get("scale_attn_by_inverse_layer_idx") or kinds & set(LIBRARY["rescaling_rope"]):
         return {"scale": "free"}
     if fields.get("scale_attn_weights") is False:
         return {"scale": 1.0}
     return {"scale": float(fields[name] ** power) for name, power in LIBRARY["scale"].items() if fields.get(name)}
+
+
+def _unused(model: Any, task: str, perceives: bool) -> list[str]:
+    """The outermost modules that a call with text alone leaves out of its result."""
+    patterns = LIBRARY["unused"]
+    wanted = [
+        patterns["always"],
+        *[patterns["without_media"]] * (not perceives),
+        *[patterns["under_a_head"]] * (task != "base"),
+    ]
+    paths = [path for path, _ in model.named_modules() if re.fullmatch("|".join(wanted), path.rpartition(".")[2])]
+    return [path for path in paths if not any(path.startswith(f"{other}.") for other in paths)]

@@ -94,7 +94,8 @@ def _token(value: Any, vocab: int) -> Any:
 
 def _depth(fields: Fields) -> int:
     counts = (value for name, value in fields.items() if re.fullmatch(RULES["layers"]["count"], name))
-    return next((count for count in counts if type(count) is int), 0)
+    listed = max(len(fields.get(name) or []) for name in RULES["layers"]["kinds"])
+    return next((count for count in counts if type(count) is int), listed)
 
 
 def _lists(fields: Fields) -> tuple[Fields, Fields]:

@@ -45,5 +45,7 @@ def choose(config: Any, asked: str | None, pretrained: bool) -> str:
 
 
 def task_of(model: Any) -> str:
+    """By its class, since a model of text and images may hold only the text part of the config that built it."""
     names = {cls.__name__ for cls in type(model).__mro__}
-    return next((task for task, name in offered(model.config).items() if name in names), "base")
+    remote = offered(model.config)
+    return next((task for task in TASKS if names & {*registered(task).values(), remote.get(task)}), "base")
