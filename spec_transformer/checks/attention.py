@@ -18,7 +18,7 @@ from ..primitives.recover import recovered_weights
 from ..primitives.scores import logits_at, visible, with_scores
 from ..primitives.sites import Site
 from ..primitives.tolerance import largest
-from ..primitives.violation import Violation
+from ..primitives.violation import Violation, vaguely
 from ..subject import Inputs, Port, Refused, Subject
 from ..subject.routes import always_causal, must_read
 from .draws import generator, holes
@@ -134,7 +134,8 @@ def permutation(subject: Subject, case: Case) -> None:
         order = torch.randperm(inputs.length_of(memory), generator=generator(case)).roll(1)
         shuffled = subject(inputs.reordered(order, memory))
         what = f"shuffling the {'keys and values' if memory else 'tokens'} changed {{place}}"
-        expect_same(subject, inputs, shuffled, out if memory else out[:, order], what)
+        with vaguely():
+            expect_same(subject, inputs, shuffled, out if memory else out[:, order], what)
     influence(
         subject, inputs, everywhere(inputs, inputs.cross), "changing every token", inputs.cross, out
     ).expect_moved(everywhere(inputs))

@@ -3,13 +3,16 @@
 import torch
 
 from ..data.case import Case
+from ..data.names import says
 from ..primitives.agreement import expect_same
 from ..primitives.dependence import influence, picture, positions
 from ..primitives.probing import precise, sites_in, traced
 from ..primitives.trace import record
 from ..subject import Port, Subject
+from ..subject.modules import type_name
 from ..subject.routes import Route, describe, made_causal, must_read, routes
 from .draws import causal_inputs
+from .mode import NoDropout
 from .needs import ATTENDS, CAUSAL, INNER, PLAIN_FUNCTION
 from .oracle import extremes
 from .registry import Need, check, require
@@ -42,7 +45,10 @@ def no_leak_at_extremes(subject: Subject, case: Case, route: Route) -> None:
 @check("causal.no-leak", CAUSAL, TRAINS, over=routes, most=2)
 def no_leak_in_training(subject: Subject, case: Case, route: Route) -> None:
     require(case.length > 1, "one token has no future")
-    subject, inputs = causal_inputs(subject.training(), case, route)
+    training = subject.training()
+    if says("experts", *map(type_name, subject.modules.values())):  # an expert's dropout follows its share of tokens
+        training = training.under(lambda call: NoDropout())
+    subject, inputs = causal_inputs(training, case, route)
     future = positions(inputs) >= case.split
     influence(
         subject, inputs, future, f"in train mode, changing the tokens from {case.split} on{describe(route)}"

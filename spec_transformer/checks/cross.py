@@ -9,9 +9,9 @@ from ..primitives.dependence import everywhere, influence
 from ..primitives.probing import precise, sites_in, trace_of
 from ..primitives.sites import Site
 from ..primitives.stream import merges
-from ..primitives.trace import Node, record
+from ..primitives.trace import Node, Trace, record
 from ..subject import Subject
-from ..subject.modules import type_name
+from ..subject.modules import inside, type_name
 from .draws import noise
 from .needs import INNER
 from .registry import Need, check
@@ -36,6 +36,7 @@ def inner_cross(subject: Subject, case: Case) -> None:
         if site.cross:
             _expect_final_output(site, encoder)
     if not subject.bare:
+        _expect_encoder_run(subject, trace, found)
         _expect_one_per_layer([site for site in found if "x" in site.queries.sources])
 
 
@@ -55,10 +56,36 @@ def _expect_right_sequences(subject: Subject, site: Site, separate: bool) -> Non
 
 def _expect_final_output(site: Site, encoder: list[Node]) -> None:
     for name, operand in (("keys", site.keys), ("values", site.values)):
-        if skipped := [node for node in encoder if not node.bit & operand.ancestors and node.index < site.keys.index]:
+        used = [node.value.shape for node in encoder if node.bit & operand.ancestors]
+        stream = [
+            node for node in encoder if not used or node.value.shape == used[-1]
+        ]  # not a side stream's last steps
+        if skipped := [node for node in stream if not node.bit & operand.ancestors and node.index < site.keys.index]:
             what = "the source's embeddings" if len(skipped) == len(encoder) else "an earlier layer's output"
             seen = f"Its {name} bypass {len(skipped)} of the encoder's {len(encoder)} sublayers."
             raise site.violation(seen, f"The decoder is given {what}, not the encoder's final output.")
+
+
+def _expect_encoder_run(subject: Subject, trace: Trace, found: list[Site]) -> None:
+    """An encoder that is never called leaves no sublayer to bypass."""
+    encoders = [
+        path for path in subject.modules if says("encoder", path) and not says("decoder", path) and "." not in path
+    ]
+    attending = [
+        path for path in subject.modules if says("attention", path.rpartition(".")[2], type_name(subject.modules[path]))
+    ]
+    held = [
+        path for path in attending if any(inside(path, encoder) for encoder in encoders) and not says("cross", path)
+    ]
+    crossing = next((site for site in found if site.cross), None)
+    if (
+        crossing
+        and held
+        and not any(site.queries.sources == {"keys"} for site in found)
+        and not any(span.path in held for span in trace.spans)
+    ):
+        cause = "The decoder is given the source's embeddings, not the encoder's final output."
+        raise crossing.violation("The encoder is never run.", cause)
 
 
 def _expect_one_per_layer(decoding: list[Site]) -> None:

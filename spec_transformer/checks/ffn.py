@@ -30,6 +30,7 @@ def _named(trace: Trace) -> list[Span]:
         for s in trace.spans
         if s.keeps_shape and len(s.given) == 1 and says("feed_forward", s.path.rpartition(".")[2], type_name(s.module))
     ]
+    spans = [s for s in spans if not says("convolution", type_name(s.module))]
     spans = [s for s in spans if s.path and any(node.product for node in trace.nodes[s.start : s.stop])]
     return [
         s
@@ -46,6 +47,8 @@ def _inline(trace: Trace) -> list[Merge]:
     attending = mixers(trace)
     found = []
     for merge in feed_forwards(trace, merges(trace)):
+        if any(fed is not merge.fork and fed not in merge.inner for node in merge.inner for fed in node.live):
+            continue
         home = next(
             (
                 s

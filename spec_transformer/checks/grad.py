@@ -1,5 +1,6 @@
 """grad.matches-numeric: training sees the function that is computed."""
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -41,8 +42,10 @@ def gradients(subject: Subject, inputs: Inputs, upstream: Callable[[Tensor], Ten
         return {name: leaf.grad for name, leaf in leaves.items()}
     except NotImplementedError as error:
         raise Inapplicable("it has no backward pass") from error
+    except AssertionError as error:
+        raise Inapplicable(f"its backward pass refuses: {error}") from error
     except RuntimeError as error:
-        require("not implemented" not in str(error), "it has no backward pass")
+        require(not re.search("not implemented|no autograd formula", str(error)), "it has no backward pass")
         in_place = "A tensor that the backward pass needs is changed in place." * ("inplace" in str(error))
         raise Violation(
             f"The backward pass raised RuntimeError: {str(error).splitlines()[0][:160]}", in_place, part=""

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import torch
+from torch import Tensor
 
 from ..data.case import Case
 from ..primitives.dependence import Influence
@@ -46,13 +47,25 @@ def heads(subject: Subject, case: Case) -> None:
             moved.expect_moved(own)
 
 
+def _unmerged(x: Tensor, found: Found, batch: int) -> list[Tensor]:
+    """Views with positions first. An axis that holds batch and time together may hold them in either order."""
+    if found.merged:
+        return [x.unflatten(0, (batch, -1)).movedim(1, 0), x.unflatten(0, (-1, batch))]
+    return [x.movedim(found.time, 0)]
+
+
 def _landings(site: Site, start: Node, at: Found, end: Node, lands: Found, case: Case) -> list[int]:
-    """The positions of `end` that move when position 1 of `start` does."""
-    changed = start.value.clone()
-    rows = changed.unflatten(0, (case.batch, -1))[:, 1] if at.merged else changed.select(at.time, 1)
-    rows += 1 + noise(rows, case).abs()
-    before, after = (site.trace.replay(end, {start: value}) for value in (start.value, changed))
-    return lands.read(gap(before, after).nan_to_num(0, 0), case.batch).amax((0, 2)).nonzero().flatten().tolist()
+    """The positions of `end` that move when position 1 of `start` does, on the kindest reading of their axes."""
+    before, readings = site.trace.replay(end, {start: start.value}), []
+    for order in range(1 + at.merged):
+        changed = start.value.clone()
+        rows = _unmerged(changed, at, case.batch)[order][1]
+        rows += 1 + noise(rows, case).abs()
+        moved = gap(site.trace.replay(end, {start: changed}), before).nan_to_num(0, 0)
+        readings += [
+            view.flatten(1).amax(1).nonzero().flatten().tolist() for view in _unmerged(moved, lands, case.batch)
+        ]
+    return min(readings, key=len)
 
 
 @check("attention.heads", INNER, structural=True)
@@ -68,7 +81,9 @@ def inner_heads(subject: Subject, case: Case) -> None:
         }
         for name, (operand, axis) in operands.items():
             length = operand.value.size(axis)
-            for start in site.origin(operand) if length in (probe.length, probe.memory) else []:
+            for start in (
+                site.origin(operand) if length in (probe.length, probe.memory) and not site.displaced(operand) else []
+            ):
                 if found := Found.within(tuple(start.value.shape), probe.batch, length):
                     tested += 1
                     if (landed := _landings(site, start, found, operand, Found(None, axis), case)) not in ([1], []):

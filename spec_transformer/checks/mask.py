@@ -12,19 +12,21 @@ from ..data.case import Case
 from ..primitives.agreement import expect_same
 from ..primitives.dependence import everywhere, influence, positions
 from ..primitives.formula import expect_finite, fails
-from ..primitives.probing import precise, sites_in
-from ..primitives.scores import gain_to, with_scores
+from ..primitives.probing import precise, sites_in, sites_of
+from ..primitives.scores import gain_to, logits_at, with_scores
+from ..primitives.sites import Site
 from ..primitives.trace import record
-from ..primitives.violation import Violation
+from ..primitives.violation import Violation, vaguely
 from ..subject import Inputs, Port, Subject
 from ..subject.caches import decode
 from ..subject.routes import Route, always_causal, describe, made_causal, must_read, routes
 from ..subject.subject import Call
-from .draws import for_port, holes, noise, real_rows, right_padding
+from .draws import for_port, holes, noise, real_rows, right_padding, unmasked_or_ports
 from .needs import CACHED, INNER, MASKED, PLAIN_FUNCTION
 from .oracle import EXTREME, extremes
 from .registry import Need, check, require
 
+FAINT = 1e-4  # a key with less of its usual weight than this is meant to be hidden
 PER_SAMPLE = Need("it takes no padding mask", lambda subject: any(port.per_sample for port in subject.ports))
 
 
@@ -109,25 +111,39 @@ def zero_weight_at_extremes(subject: Subject, case: Case, port: Port) -> None:
             expect_hidden(subject, extreme, port, keep, f"with scores {scores}, ")
 
 
-@check("mask.zero-weight", INNER, over=lambda subject: subject.ports or [None], structural=True)
+def _flat_weights(site: Site) -> Tensor:
+    return with_scores(site, torch.zeros_like(site.scores.node.value))
+
+
+def _hidden_at_sites(subject: Subject, case: Case, port: Port | None) -> Iterator[tuple[Site, Tensor]]:
+    """Each attention's hidden keys: those that lose their weight to the mask, or among equal scores never had any."""
+    if port is None:
+        for site in sites_of(subject, case) if subject.profile.value("position") != "bias" else []:
+            flat = _flat_weights(site)
+            faint = flat < FAINT
+            yield site, faint & (flat == flat.where(faint, 0.0).amax(site.key_axis, keepdim=True))
+        return
+    inputs = for_port(subject, case, port)
+    calls = inputs.masked(port, everywhere(inputs, port.memory)), padded(subject, case, port)[0]
+    for idle, site in zip(*(sites_in(subject, record(subject, given)) for given in calls), strict=False):
+        if idle.weights.value.shape == site.weights.value.shape:
+            yield site, _flat_weights(site) < FAINT * _flat_weights(idle)
+
+
+@check("mask.zero-weight", INNER, over=unmasked_or_ports, structural=True)
 def inner_zero_weight_at_extremes(subject: Subject, case: Case, port: Port | None) -> None:
-    """A key that has next to no weight among equal scores has none among extreme ones. This covers built-in masks."""
-    subject = precise(subject)
-    inputs = padded(subject, case, port)[0] if port else subject.draw(case)
-    masked = 0
-    for site in (site for site in sites_in(subject, record(subject, inputs)) if not site.deferred):
+    """A key that is hidden among equal scores is hidden among extreme ones. This covers built-in masks too."""
+    masked = [(site, hidden) for site, hidden in _hidden_at_sites(precise(subject), case, port) if hidden.any()]
+    require([site for site, _ in masked if not site.deferred], "it takes no mask")
+    for site, hidden in masked:
         raw, far = site.scores.node.value, gain_to(site, EXTREME)
-        flat = with_scores(site, torch.zeros_like(raw))
-        hidden = (flat < 1e-4) & (flat.amax(site.key_axis, keepdim=True) > 1e-2)
-        hidden &= (flat < 1e-12) | (flat == flat.where(hidden, 0.0).amax(site.key_axis, keepdim=True))
-        masked += bool(hidden.any())
-        for changed in (torch.full_like(raw, -far), noise(raw, case).sign() * far) if hidden.any() else ():
+        hidden = hidden & (_flat_weights(site).where(~hidden, 0.0).sum(site.key_axis, keepdim=True) > 0.01)
+        for changed in () if site.deferred else (torch.full_like(raw, -far), noise(raw, case).sign() * far):
             leak = with_scores(site, changed).nan_to_num().where(hidden, 0.0).max().item()
-            if leak > torch.finfo(raw.dtype).eps and subject.profile.value("position") != "bias":
-                fill = site.trace.replay(site.logits, {site.scores.node: torch.zeros_like(raw)}).min().item()
+            if leak > torch.finfo(raw.dtype).eps:
+                fill = logits_at(site, 0.0).min().item()
                 cause = f"Hidden scores are only lowered to {fill:.4g}; use -inf or the dtype's minimum."
                 raise site.violation(f"With scores of size 1000, a hidden key gets weight {leak:.2g}.", cause)
-    require(masked, "it takes no mask")
 
 
 @check("mask.padding-neutral", PER_SAMPLE, over=padding_ports)
@@ -225,13 +241,14 @@ def combines_with_cache(subject: Subject, case: Case, port: Port) -> None:
     inputs = made_causal(subject, for_port(subject, case, port), routes(subject)[0])
     require(not any(port.clashes(given) and not given.per_sample for given in inputs.masks), "its cache takes no mask")
     keep = right_padding(subject, inputs, case, port)
-    keep = keep if port.memory or port.keeps_first else keep.flip(1)
+    if not (port.memory or port.keeps_first):  # a decoded token is never padding
+        keep = keep.flip(1) | (torch.arange(case.length) >= case.length - 2)
     inputs, stops = inputs.masked(port, keep), [case.length - 2, case.length - 1, case.length]
     rows = real_rows(subject, inputs, port, keep)
     before, after = (
         decode(subject.fresh(), given, stops) for given in (inputs, subject.redraw(inputs, ~keep, port.memory))
     )
     require(not fails(lambda: expect_hidden(subject, inputs, port, keep)), "the mask fails even without the cache")
-    expect_same(
-        subject, inputs, after, before, f"in cached decoding, changing what `{port.name}` hides moved {{place}}", rows
-    )
+    what = f"in cached decoding, changing what `{port.name}` hides moved {{place}}"
+    with vaguely():
+        expect_same(subject, inputs, after, before, what, rows)

@@ -1,5 +1,6 @@
 """mode: the result depends on the arguments, and on nothing else."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from ..data.case import Case
 from ..primitives.agreement import expect_same
-from ..primitives.formula import fails
+from ..primitives.dependence import everywhere
 from ..primitives.tolerance import gap
 from ..primitives.violation import Violation
 from ..subject import Inputs, Port, Refused, Subject
@@ -52,25 +53,17 @@ def forgets_earlier_calls(subject: Subject, case: Case, port: Port | None) -> No
     unused, used = subject.fresh(), subject.fresh()
     handed_out = unused.run(inputs).out
     first = handed_out.clone()
+    unused(subject.redraw(inputs, everywhere(inputs)))
+    if not torch.equal(handed_out.nan_to_num(), first.nan_to_num()):
+        seen = "A later call changed the output that an earlier one had returned."
+        raise Violation(seen, "It returns a buffer that it writes to again.", part="")
+    offset = 5 if subject.kind == "position" and subject.cache else 0
     for i, length in enumerate((case.length, 2 * case.length + 3, 2)):
         other = subject.fit(replace(case, length=length, split=length // 3, seed=case.seed + 2 + 2 * i))
-        try:
-            earlier = replace(
-                dressed(subject, other, port)[0], offset=5 * (subject.kind == "position" and bool(subject.cache))
-            )
-            used(earlier)
-            unused(earlier) if i == 0 else None
-        except Refused:
-            continue
-        expect_same(
-            subject, inputs, used(inputs), first, f"an earlier call of length {other.length} moved {{place}}", rows
-        )
-    if fails(lambda: expect_same(subject, inputs, handed_out, first, "moved", rows)):
-        raise Violation(
-            "A later call changed the output that an earlier one had returned.",
-            "It returns a buffer that it writes to again.",
-            part="",
-        )
+        with suppress(Refused):
+            used(replace(dressed(subject, other, port)[0], offset=offset))
+        what = f"an earlier call of length {other.length} moved {{place}}"
+        expect_same(subject, inputs, used(inputs), first, what, rows)
 
 
 @check("mode.paths-agree", over=unmasked_or_ports, most=3)

@@ -21,7 +21,7 @@ from .registry import Need, check, require
 WEIGHTED = Need("it has no weights", lambda subject: any(w.requires_grad for w in weights(subject.obj).values()))
 
 
-def _exempt(subject: Subject, name: str) -> bool:
+def declared_unused(subject: Subject, name: str) -> bool:
     return any(fnmatch.fnmatch(name, pattern) for pattern in subject.profile.value("unused", "").split("+"))
 
 
@@ -80,7 +80,7 @@ def weights_are_registered(subject: Subject, case: Case) -> None:
             and node.value.ndim
             and (node.learned or says("weight", node.name.rpartition(".")[2]))
             and node.value.ndim < 3
-            and not _exempt(subject, node.name)
+            and not declared_unused(subject, node.name)
             and not _is_mask(node.value)
         ):
             raise Violation(
@@ -104,13 +104,21 @@ def reaches_parameters(subject: Subject, case: Case) -> None:
     inputs = subject.draw(case, cross=not subject.bare)
     grads = gradients(subject, inputs, lambda out: noise(out, case, 4))
     missed = [
-        name for name in weights(subject.obj) if name in grads and grads[name] is None and not _exempt(subject, name)
+        name
+        for name in weights(subject.obj)
+        if name in grads and grads[name] is None and not declared_unused(subject, name)
     ]
     if not missed:
         return
     trace = record(subject.fresh(), inputs)
     read = {node.name: node for node in trace.nodes if node.redo is None}
     mentioned = {word for module in subject.modules.values() for word in _words_outside_constructor(type(module))}
+    mentioned |= {
+        key
+        for module in subject.modules.values()
+        if isinstance(module, nn.ModuleDict) and says("experts", type(module).__name__)
+        for key in module
+    }
     for name in missed:
         users = [node for node in trace.nodes if read.get(name) in node.parents and node.sources]
         if users and not any(node.bit & out.ancestors for node in users for out in trace.returned):

@@ -15,6 +15,7 @@ from ..subject import Inputs, Subject
 from ..subject.modules import held, join, type_name, walk
 from ..subject.routes import always_causal
 from .draws import noise
+from .parameters import declared_unused
 from .registry import Need, check, require
 
 
@@ -80,6 +81,8 @@ def tables_count(subject: Subject, case: Case) -> None:
     inputs = subject.draw(case, cross=not subject.bare)
     out = subject(inputs)
     for tables in _tables(subject).values():
+        if declared_unused(subject, join(*tables[0])):
+            continue
         changed = subject.fresh()
         for path, name in tables:
             module = changed.modules[path]

@@ -27,7 +27,7 @@ class Check:
     needs: tuple[Need, ...]
     over: Callable[[Subject], Sequence[Any]] | None  # ways to call the target; the case's option picks one
     on: Callable[[Subject], Sequence[Subject]] | None  # parts that are tested in place of the target
-    most: int | None  # cases, below deep effort
+    most: int | None  # cases; three times as many at deep effort
     structural: bool  # it reads one recorded call, at the probe's sizes
     deep: bool
 

@@ -87,7 +87,9 @@ def skip_path(subject: Subject, case: Case) -> None:
     require(anchors, "its attention is in no layer")
     own: dict[Merge, Node] = {}
     for anchor in anchors:
-        merge = next((merge for merge in found if anchor in merge.inner and merge.skip.value.any()), None)
+        around = [merge for merge in found if anchor in merge.inner and merge.skip.value.any()]
+        stream = _owner(trace, anchor, subject).given[0].value.shape  # type: ignore[union-attr]
+        merge = min(around, key=lambda merge: merge.total.value.shape != stream, default=None)
         last = max(
             (node for node in mixers(trace) if merge and node in merge.inner), key=lambda n: n.index, default=anchor
         )
@@ -114,6 +116,7 @@ def skip_path(subject: Subject, case: Case) -> None:
             ends.append(trace.spans[-1].returned[0])
         for end in (end for end in ends if end.ancestors & merge.total.bit):
             _expect_unbroken(trace, found, merge, end, layer.path if layer else "")
+    _expect_single_skips(found, list(own))
     _expect_plain_skips(subject, trace, found, list(own))
 
 
@@ -148,6 +151,22 @@ def _expect_unbroken(trace: Trace, found: list[Merge], first: Merge, end: Node, 
         )
 
 
+def _expect_single_skips(found: list[Merge], attending: list[Merge]) -> None:
+    for inner, outer in itertools.combinations(found, 2):
+        if (
+            inner in attending
+            and outer.branch.free & inner.total.bit
+            and inner.fork.free & outer.fork.bit
+            and outer.total.value.shape == inner.total.value.shape
+        ):
+            raise Violation(
+                "With the attention silenced, its input passes on twice.",
+                "The input is added inside the sublayer and again outside it.",
+                outer.total.module,
+                outer.total.where,
+            )
+
+
 def _expect_plain_skips(subject: Subject, trace: Trace, found: list[Merge], attending: list[Merge]) -> None:
     stated = subject.profile.value("residual") if subject.profile.stated("residual") else None
     for merge in found if trace.spans else []:
@@ -168,19 +187,6 @@ def _expect_plain_skips(subject: Subject, trace: Trace, found: list[Merge], atte
                 "If that is meant, say --declare residual=normalised.",
                 layer.path,
                 ((opening.carried and first.total) or merge.total).where,
-            )
-    for inner, outer in itertools.combinations(found, 2):
-        if (
-            inner in attending
-            and outer.branch.free & inner.total.bit
-            and inner.fork.free & outer.fork.bit
-            and outer.total.value.shape == inner.total.value.shape
-        ):
-            raise Violation(
-                "With the attention silenced, its input passes on twice.",
-                "The input is added inside the sublayer and again outside it.",
-                outer.total.module,
-                outer.total.where,
             )
     if stated in ("pre-norm", "post-norm") and placement(trace) != stated:
         raise Violation(

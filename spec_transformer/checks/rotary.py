@@ -103,6 +103,8 @@ def _why_no_rotation(subject: Subject, case: Case) -> str:
     forth, back = across[first, second].item(), across[second, first].item()
     if abs(back) < abs(forth) / 1e4 and not across[second].any():
         return "Only one feature of each pair is mixed with the other."
+    if gap(matrix.norm(dim=0), torch.ones(1).to(matrix)).max() > 1e-2:
+        return ""
     if not math.isclose(abs(forth), abs(back), rel_tol=1e-2):
         return "The two features of a pair get different angles: angles and features are paired differently."
     return "A minus sign is missing: both features of a pair get +sin, which is no rotation." * (forth * back > 0)
@@ -128,7 +130,8 @@ def inner_relative(subject: Subject, case: Case) -> None:
     turning = [
         site
         for site in sites_of(precise(subject), case)
-        if not site.cross and (rotates(site, site.queries) or rotates(site, site.keys))
+        if not (site.cross or site.displaced(site.queries))
+        and (rotates(site, site.queries) or rotates(site, site.keys))
     ]
     if not turning and subject.profile.stated("position"):
         raise Violation("Neither queries nor keys are rotated.", part="")

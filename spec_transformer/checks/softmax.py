@@ -135,7 +135,10 @@ def inner_stable(subject: Subject, case: Case) -> None:
         raw, far = site.scores.node.value, gain_to(site, EXTREME)
         calm = site.context.value
         tiled = not _single_tile(site, sites_of(subject, case))
-        curved = site.sink or tiled or any(node.name == "tanh" for node in site.path)
+        sunk = site.sink or any(
+            n.name == "logsumexp" and site.logits in n.parents for n in site.trace.nodes if n is not site.softmax
+        )
+        curved = sunk or tiled or any(node.name == "tanh" for node in site.path)
         for scores, changed in {
             "near 1000": raw + far,
             "near -1000": raw - far,

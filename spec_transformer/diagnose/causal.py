@@ -41,16 +41,10 @@ def leak(subject: Subject, case: Case, route: Any, violation: Violation) -> None
         seen = _observed(viewed, inputs) > 0
         violation.picture = picture((seen | must_read(subject, case.length, True)).tril(), seen)
     viewed, inputs = causal_inputs(mode, subject.fit(replace(case, length=max(case.length, 9))), route)
-    found = [
-        site
-        for site in sites(record(precise(viewed), inputs.map(precise(viewed).place)))
-        if "keys" not in site.keys.sources - ({"keys"} if subject.headed else set())
-    ]
-    square = [
-        (site, site.matrix().nan_to_num(1.0).amax(0).cpu())
-        for site in found
-        if site.matrix().shape[1:] == (inputs.length,) * 2 and not site.cross and not site.deferred
-    ]
+    found = sites(record(precise(viewed), inputs.map(precise(viewed).place)))
+    own = [site for site in found if (subject.headed or "x" in site.keys.sources) and not site.deferred]
+    matrices = [(site, site.matrix().nan_to_num(1.0).amax(0).cpu()) for site in own]
+    square = [(site, weights) for site, weights in matrices if weights.shape == (inputs.length,) * 2]
     leaking = next(((site, weights) for site, weights in square if weights.triu(1).any()), None)
     if square and not leaking:
         violation.cause = _beside_attention(square[0][0])
@@ -94,6 +88,8 @@ def _shape_of_leak(strength: Tensor, site: Site | None) -> str:
     band = torch.ones_like(reads).triu(1).tril(ahead)
     if site is not None:
         flat = logits_at(site, 0.0), logits_at(site, 1.0)
+        if flat[0].unique().numel() == 2 and visible(flat[0]).all() and flat[0].min() == flat[1].min():
+            return f"Future scores are only set to {flat[0].min().item():.4g}. Use -inf or the dtype's minimum."
         if flat[0].unique().numel() == 2 and visible(flat[0]).all():
             margin = (flat[0].max() - flat[0].min()).item()
             return f"Future scores end up only {margin:.3g} from the others. Use -inf or the dtype's minimum."
@@ -132,7 +128,7 @@ def draw_combined(subject: Subject, case: Case, way: Any, violation: Violation) 
     if isinstance(way, tuple):
         inputs, _ = padded(precise(subject), subject.probe, way[1])
         for site in sites(record(precise(subject), made_causal(subject, inputs, way[0]))):
-            if not site.cross and "x" in site.queries.sources and site.matrix().triu(1).any():
+            if (subject.headed or "x" in site.keys.sources) and site.matrix().triu(1).any():
                 _blame_mask(site, violation)
                 break
     if isinstance(way, tuple) and case.length <= LARGEST_PICTURE and not way[1].memory and way[1].pad_id is None:

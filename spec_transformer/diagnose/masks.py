@@ -12,6 +12,7 @@ from ..data.case import Case
 from ..primitives.dependence import everywhere, movement, picture, positions, strengths
 from ..primitives.formula import fails
 from ..primitives.probing import precise, probe_inputs
+from ..primitives.scores import logits_at, visible
 from ..primitives.sites import Site, sites
 from ..primitives.tolerance import MULTIPLE, floor
 from ..primitives.trace import record
@@ -40,6 +41,15 @@ def mask_fault(subject: Subject, case: Case, port: Any, violation: Violation) ->
     changed = _moved(subject, subject(masked), subject(idle))
     if not subject(masked)[real_rows(subject, plain, port, keep)].isfinite().all() and subject(plain).isfinite().all():
         violation.cause = _inverted(subject, plain, port, keep)
+    elif (
+        not changed.any()
+        and port.per_sample
+        and _moved(subject, subject(plain.masked(port, keep[:1])), subject(idle)).any()
+    ):
+        violation.cause = (
+            f"`{port.name}` hides a key only where all samples hide it, as if the longest length held for all."
+        )
+        return
     elif not changed.any():
         violation.cause = f"`{port.name}` has no effect: the output is the same whatever it hides."
     else:
@@ -164,14 +174,11 @@ def _dropped_by(site: Site, masked: Inputs, subject: Subject) -> str:
 
 
 def _treatment(idle: Site, site: Site, port: Port) -> str:
-    def logits(each: Site, value: float) -> Tensor:
-        return each.trace.replay(each.logits, {each.scores.node: torch.full_like(each.scores.node.value, value)})
-
     def weights(each: Site) -> Tensor:
         return each.trace.replay(each.weights, {each.scores.node: torch.zeros_like(each.scores.node.value)})
 
-    usual, one, two = logits(idle, 1.0), logits(site, 1.0), logits(site, 2.0)
-    hidden = one != usual
+    usual, one, two = logits_at(idle, 1.0), logits_at(site, 1.0), logits_at(site, 2.0)
+    hidden = (one != usual) & visible(usual)
     if not hidden.any():
         if torch.equal(weights(idle), weights(site)):
             return f"`{port.name}` never reaches the scores."

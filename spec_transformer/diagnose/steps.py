@@ -90,7 +90,9 @@ def _compare_sites(subject: Subject, inputs: Inputs, before: list[int], stop: in
         got, want = _operands(step), _operands(full)
         cached = {name: (got[name][:start], want[name][:start]) for name in ("keys", "values")}
         reads, due = ((site.matrix() > 0).any(0)[:, :stop].cpu() for site in (step, full))
-        if not _near(got["queries"], want["queries"][start:]):
+        if (step.matrix()[..., stop:] > 0).any():
+            violation.cause = "A step gives weight to cache slots that hold no token yet."
+        elif not _near(got["queries"], want["queries"][start:]):
             restarts = _near(got["queries"], _operands(alone)["queries"])
             violation.cause = (
                 "Cached steps restart at position 0."
@@ -105,6 +107,8 @@ def _compare_sites(subject: Subject, inputs: Inputs, before: list[int], stop: in
                 )
             elif not _near(got["keys"], want["keys"][-held:]):
                 violation.cause = f"The cache is cut to {held} keys, and they are not the latest ones."
+        elif _near(cached["keys"][0], cached["values"][1]):
+            violation.cause = "Keys and values change places in the cache."
         elif not _near(*cached["keys"]):
             kept = _near(*(t.norm(dim=-1) for t in cached["keys"]))
             violation.cause = (
@@ -123,8 +127,6 @@ def _compare_sites(subject: Subject, inputs: Inputs, before: list[int], stop: in
                 if stop <= LARGEST_PICTURE
                 else None
             )
-        elif (step.matrix()[..., stop:] > 0).any():
-            violation.cause = "A step gives weight to cache slots that hold no token yet."
         elif not _near(step.matrix()[..., :stop], full.matrix()[:, start:, :stop]):
             violation.cause = "A step has the right queries and keys, but another position bias or scale."
         if violation.cause:

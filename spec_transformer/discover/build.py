@@ -97,6 +97,7 @@ class Builder:
     arguments: dict[str, Any] = field(default_factory=dict)
     keep_defaults: bool = False
     fill_unset: bool = False
+    guess: Any = REQUIRED  # for a whole number of unknown meaning
     facts: dict[str, Any] = field(default_factory=dict)
     flags: dict[str, bool] = field(default_factory=dict)
     imports: dict[str, str] = field(default_factory=dict)
@@ -176,8 +177,9 @@ class Builder:
             return self.sizes.head_width ** (0.5 if "temp" in p.name else -0.5)
         if found == "dtype":
             return torch.float32
-        guess = self.sizes.width if self.fill_unset and not p.annotation and len(self._making) > 1 else REQUIRED
-        return USUAL.get(found or "", {"int": self.sizes.heads, "float": 0.1}.get(p.annotation, guess))
+        if found in USUAL or p.annotation == "float":
+            return USUAL.get(found or "", 0.1)
+        return self.guess if re.fullmatch(r"(Optional\[)?int.*|", p.annotation) and found != "config" else REQUIRED
 
     def _overrides(self, p: Parameter, found: str) -> bool:
         """Whether to give a size. A default of None or -1 is derived or switched off, unless nothing works without."""
@@ -224,7 +226,8 @@ class Builder:
                 found = (
                     "ff" if any(role("constructor", other) == "width" for other in [*config, *examples]) else "width"
                 )
-            value = self.value(Parameter(name, examples.get(name, REQUIRED)), found)
+            unknown = "str" if found is None and not re.match(r"(n|num|d|max)\b", words(name)) else ""
+            value = self.value(Parameter(name, examples.get(name, REQUIRED), unknown), found)
             return torch.float32 if found == "dtype" else examples.get(name, REQUIRED) if value is REQUIRED else value
 
         config = Config(invent)
@@ -274,6 +277,8 @@ def builders(maker: Any, sizes: Sizes, arguments: dict[str, Any]) -> Iterator[Bu
     sizes = replace(sizes, **{found: value for found, value in asked.items() if found in ("width", "heads")})
     yield Builder(scope, sizes, arguments)
     yield Builder(scope, sizes, arguments, fill_unset=True)
+    for guess in (sizes.head_width, sizes.width, sizes.heads):  # the first can be a width, a vocabulary or a head count
+        yield Builder(scope, sizes, arguments, guess=guess)
     constants = {role("constructor", name): value for name, value in scope.items() if type(value) is int}
     if fitted := {found: value for found, value in constants.items() if found in ("width", "heads", "vocab")}:
         yield Builder(scope, replace(sizes, **fitted), arguments)

@@ -15,6 +15,7 @@ from ..subject.modules import attributes, held, type_name
 from ..subject.routes import made_causal, routes
 from .roles import Signature, constant
 from .search import attempt
+from .signatures import entry_point
 
 SEES_FUTURE = (
     "This language model sees future tokens, and nothing says whether it should. If it predicts the next token, that "
@@ -29,7 +30,9 @@ def vet_causal_flag(subject: Subject) -> Subject:
     if name is None:
         return subject
     alone = attempt(subject, replace(subject.draw(subject.probe), causal=True))
-    if alone is not None and not type(subject.obj).__module__.startswith("torch.nn."):
+    if alone is not None and not str(getattr(entry_point(subject.obj), "__module__", "")).startswith(
+        "torch.nn.modules"
+    ):
         return subject
     roles = {found: parameter for found, parameter in subject.convention.roles.items() if found != "causal"}
     return replace(

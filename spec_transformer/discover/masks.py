@@ -35,7 +35,7 @@ class Trial:
 
     @property
     def rank(self) -> tuple[bool, ...]:
-        return self.good, self.hides, self.neutral and self.acts, self.neutral
+        return self.good, self.neutral and self.acts, self.hides, self.neutral
 
 
 class Prober:
@@ -81,7 +81,7 @@ class Prober:
                 return self._try(replacing)
         usual = self._moved(inputs.masked(port, everything), idle, hidden, keep)
         leak, kept = self._moved(masked, out, hidden, keep), self._moved(masked, out, 0, keep)
-        hides = leak <= usual / 20 and 0 < kept < torch.inf and (usual > 0 or port.right_only)
+        hides = leak <= usual / 20 < torch.inf and 0 < kept < torch.inf and (usual > 0 or port.right_only)
         exact = distance(idle, self.plain) <= 64 * torch.finfo(subject.dtype).eps
         return Trial(port, hides, neutral, not alike(out, idle), exact)
 
@@ -93,7 +93,7 @@ def _must_combine(subject: Subject, port: Port) -> bool:
 def find_masks(subject: Subject, signature: Signature) -> Subject:
     profile = subject.profile
     named = [p.name for p in signature.having("mask") if profile.value(f"mask.{p.name}") != "unused"]
-    guessed = [p.name for p in signature.having("bias") if subject.bare] + _keyword_masks(subject, named)
+    guessed = [p.name for p in signature.having("bias")] + _keyword_masks(subject, named)
     stated = [
         key.partition(".")[2] for key, entry in profile.items() if key.startswith("mask.") and entry.value != "unused"
     ]

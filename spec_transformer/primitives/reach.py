@@ -54,7 +54,7 @@ def window_inputs(subject: Subject, seed: int) -> Inputs | None:
 def reaches(subject: Subject, inputs: Inputs) -> list[Reach]:
     """One for each self-attention, read from its weights; where those cannot be seen, one from the whole target."""
     if subject.kind in ("layer", "model"):
-        seen = [(site, site.matrix()) for site in sites(record(subject, inputs)) if "x" in site.keys.sources]
+        seen = [(site, site.matrix(level=True)) for site in sites(record(subject, inputs)) if "x" in site.keys.sources]
         square = (inputs.length, inputs.length)
         found = [Reach((w > 0).any(0).cpu(), site.softmax.module) for site, w in seen if w.shape[1:] == square]
         if found or subject.kind == "model":

@@ -78,7 +78,13 @@ def position_signal(trace: Trace, sites: list[Site], length: int) -> str:
         return "rotary"
     if tables := added_tables(trace, sites, (length, length + 1, length + 2)):
         return "learned" if tables[0][1].learned else "sinusoid"
-    biases = [table.value for site in sites for node in site.path if node.name in _SUMS for table in constants(node)]
+    biases = [
+        table.value
+        for site in sites
+        for node in site.path
+        if node.name in (*_SUMS, "sub", "isub")
+        for table in constants(node)
+    ]
     if any(varies(bias[bias.abs() < 1e3]) for bias in biases):
         return "bias"
     for node in (node for node in trace.nodes if node.sources):

@@ -7,6 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
+from ..data.names import says
 from .trace import Node, Trace
 from .violation import Violation
 
@@ -177,6 +178,14 @@ class Site:
                 seen.update(node.live)
         return sorted(found, key=lambda node: node.index)
 
+    def displaced(self, operand: Node) -> bool:
+        """Whether a convolution or a router moves tokens, on purpose, between their projection and this operand."""
+        origins = self.origin(operand)
+        steps = [node for start in origins for node in between(self.trace, start, operand)]
+        steps += origins if len(origins) > 1 else []  # a lone convolution is the projection itself
+        spans = [span for span in self.trace.spans if says("convolution", type(span.module).__name__)]
+        return any(n.name in ("conv1d", "index_add") or any(n in span for span in spans) for n in steps)
+
     @cached_property
     def context(self) -> Node:
         """The mixed values as they are handed on: to the next product, or out of the module."""
@@ -199,9 +208,11 @@ class Site:
     def violation(self, seen: str, cause: str = "", at: Node | None = None, **more: Any) -> Violation:
         return Violation(seen, cause, part=self.softmax.module, where=(at or self.softmax).where, **more)
 
-    def matrix(self) -> Tensor:
-        """The weights as (rows, queries, keys)."""
-        weights, side = self.weights.value, self.mix.side(self.weights)
+    def matrix(self, level: bool = False) -> Tensor:
+        """The weights as (rows, queries, keys); with `level`, had all products of queries and keys been 0."""
+        zeros = {self.scores.node: self.scores.node.value.new_zeros(self.scores.node.value.shape)}
+        weights = self.trace.replay(self.weights, zeros) if level else self.weights.value
+        side = self.mix.side(self.weights)
         ordered = weights.movedim((self.mix.own(side), self.key_axis), (-2, -1))
         return ordered.reshape(-1, *ordered.shape[-2:])
 

@@ -54,6 +54,8 @@ def response(subject: Subject, inputs: Inputs, run: Callable[[Subject, Inputs], 
             yield
 
     calm = run(subject, inputs)
+    if largest(gap(run(subject, inputs), calm)) > MULTIPLE * floor(calm, subject.dtype):
+        return torch.zeros_like(calm)  # an erratic target must not widen its own tolerance
     try:
         noisy = [run(subject.under(shaken), inputs.map(lambda t: nudge(t, eps, generator))) for _ in range(2)]
     except Refused:

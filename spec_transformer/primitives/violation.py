@@ -35,6 +35,16 @@ def because(cause: str | Callable[[], str]) -> Iterator[None]:
         raise
 
 
+@contextmanager
+def vaguely() -> Iterator[None]:
+    """Mark a violation inside the block as a symptom that many faults share."""
+    try:
+        yield
+    except Violation as violation:
+        violation.vague = True
+        raise
+
+
 class Inapplicable(Exception):
     """The check's sentence has no meaning for this target, or on this case."""
 

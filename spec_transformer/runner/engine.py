@@ -20,6 +20,8 @@ from ..primitives.violation import Inapplicable, Untestable, Violation
 from ..subject import Port, Refused, Subject
 from ..subject.modules import source, type_name
 
+# The checks whose faults can wait for lengths in the thousands. The others would only take longer there.
+LONG = ("causal.no-leak", "cache.matches-full", "position.sinusoid", "position.relative", "numerics.precision")
 REFUSABLE = ("mask.combines", "mask.empty-row")  # to refuse two options together, or an empty row, is a limit
 
 
@@ -43,7 +45,6 @@ class Failure:
 class Engine:
     def __init__(self, subject: Subject, options: Options, progress: Callable[[str], None]) -> None:
         self.subject, self.options, self.progress = subject, options, progress
-        self.cases = [Case.parse(options.case)] if options.case else cases_for(subject, options.effort, options.seed)
         self.failures: dict[str, Failure] = {}
         self.refusals: dict[str, Case] = {}
 
@@ -106,10 +107,12 @@ class Engine:
 
     def _trials(self, check: Check) -> Iterator[tuple[Subject, Case]]:
         """Every way on the first case, and then one way a case, in turn."""
+        effort, given = self.options.effort, self.options.case
+        drawn = [Case.parse(given)] if given else cases_for(self.subject, effort, self.options.seed, check.id in LONG)
         for part in check.on(self.subject) if check.on else [self.subject]:
-            chosen = self.cases if self.options.effort == "deep" else self.cases[: check.most]
+            chosen = drawn[: check.most and check.most * (3 if effort == "deep" else 1)]
             if check.structural:
-                chosen = [replace(part.probe, option=self.cases[0].option)]
+                chosen = [replace(part.probe, option=drawn[0].option)]
             ways = len(check.over(part)) if check.over else 1
             if not self.options.case:
                 chosen = [*(replace(chosen[0], option=way) for way in range(ways)), *chosen[1:]]
