@@ -26,7 +26,7 @@ from .registry import Need, check, require
 
 HALVES = (torch.bfloat16, torch.float16)
 NO_ORACLE = Need("", lambda subject: not is_plain_function(subject) and subject.dtype != torch.float64)
-IN_FLOAT32 = Need("", lambda subject: not is_plain_function(subject) and subject.dtype == torch.float32)
+IN_FLOAT32 = Need("", lambda subject: subject.dtype == torch.float32)
 NO_WIDER = "it does not run in a wider dtype, so there is nothing to compare with"
 RECOVERED_BIAS = 4  # a bias that was read off the target's own weights brings their rounding with it
 
@@ -152,7 +152,7 @@ def layout(subject: Subject, case: Case, port: Port | None) -> None:
     require(compared, "it takes only contiguous inputs")
 
 
-@check("numerics.layout", FUNCTION, DIFFERENTIABLE, most=2)
+@check("numerics.layout", Need("", lambda subject: not subject.stream.tokens), DIFFERENTIABLE, most=1)
 def layout_of_gradients(subject: Subject, case: Case) -> None:
     inputs = subject.draw(case)
     plain = gradients(subject, inputs, lambda out: noise(out, case).contiguous())
@@ -162,8 +162,8 @@ def layout_of_gradients(subject: Subject, case: Case) -> None:
         return case.width**0.5 * max(floor(grad, subject.dtype) for grad in plain.values() if grad is not None)
 
     for name in inputs.tensors():
-        if (got := strided[name]) is not None and (want := plain[name]) is not None:
-            what = f"a transposed incoming gradient moved that of `{subject.convention.roles[name]}` at {{place}}"
+        if (got := strided.get(name)) is not None and (want := plain[name]) is not None:
+            what = f"a transposed incoming gradient moved that of `{subject.convention.roles.get(name, name)}` at {{place}}"
             compare(got, want, what, subject.dtype, rounding)
 
 

@@ -86,14 +86,14 @@ def _is_kernel(subject: Subject) -> bool:
     return subject.kind == "attention-function" and special
 
 
-def cases_for(subject: Subject, effort: Effort, seed: int) -> list[Case]:
-    """The cases of one run. The first has sizes that are all different."""
+def cases_for(subject: Subject, effort: Effort, seed: int, long_too: bool = True) -> list[Case]:
+    """The cases of one run. The first has sizes that are all different. `long_too` adds deep effort's longest."""
     cheap, long = subject.kind in ("attention-function", "position"), _is_kernel(subject)
     chosen = [*BOUNDARIES["quick"]]
     if effort != "quick":
         chosen += [*BOUNDARIES["standard"], *_drawn(DRAWN[effort], seed), *TILE_EDGES * cheap, *LONG * long]
     if effort == "deep":
-        chosen += BOUNDARIES["deep"]
+        chosen += BOUNDARIES["deep"][: None if long_too else 4]
     return [replace(case, seed=100 * seed + i) for i, case in enumerate(chosen)]
 
 
