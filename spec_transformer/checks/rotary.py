@@ -87,9 +87,16 @@ def relative(subject: Subject, case: Case) -> None:
                 "the length of the vector at {place} changed",
                 subject.dtype if subject.dtype.itemsize < 8 else torch.float32,
             )
-    _expect_by_distance(
-        torch.einsum("qhd,kgd->hgqk", out, out).flatten(0, 1), inputs.offset + case.length, subject.dtype
-    )
+    halves = dict(zip(("queries", "keys"), out.chunk(2, dim=1), strict=False)) if out.size(1) > inputs.x.size(2) else {}
+    still = [name for name, half in halves.items() if torch.equal(half, half[:1].expand_as(half))]
+    with because(
+        f"The {still[0]} are not rotated."
+        if still
+        else "Queries and keys are turned by different angles." * bool(halves)
+    ):
+        _expect_by_distance(
+            torch.einsum("qhd,kgd->hgqk", out, out).flatten(0, 1), inputs.offset + case.length, subject.dtype
+        )
 
 
 def _why_no_rotation(subject: Subject, case: Case) -> str:

@@ -83,6 +83,7 @@ KEYS: dict[str, Key] = {
     "dtype": Key("the dtype that was used, where float32 is refused", (str,), convention=False),
     "head_widths": Key("the head sizes that a kernel accepts", (str,), convention=False),
     "device": Key("the device that was used, where the CPU is refused", (str,), convention=False),
+    "untried": Key("optional parameters that no check passes", (str,), convention=False),
     "refuses": Key("cases that the target answered with an exception", (str,), convention=False),
 }
 

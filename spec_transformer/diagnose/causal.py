@@ -116,7 +116,7 @@ def _shape_of_leak(strength: Tensor, site: Site | None) -> str:
     if torch.equal(future, (blocks[:, None] == blocks).triu(1)):
         return f"There is no look-ahead mask inside each block of {ahead + 1} positions."
     first = int(pairs[:, 1].min())
-    if first > 3:
+    if first > 3 and site is None:
         restarts = future[0, first] and (first + 1 == length or not future[0, first + 1])
         return f"Keys before {first} are masked rightly and later ones are not" + (
             f": positions restart at 0 in each tile of {first}." if restarts else "."

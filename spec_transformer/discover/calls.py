@@ -31,6 +31,9 @@ FILLERS = [
 ]
 
 
+PATIENCE = 30  # this many tries with one and the same error show that no size or mask is the trouble
+
+
 def find_call(draft: Draft) -> Subject:
     """The first layout that mixes positions and not samples, or else the one nearest to that."""
     found: list[tuple[tuple[int, ...], Subject]] = []
@@ -71,10 +74,12 @@ def _inputs(draft: Draft) -> Iterator[tuple[list[Stream], Layout]]:
     if holds in (None, "image") and "patch" in draft.facts and "image" in draft.facts:
         channels, patch = draft.facts.get("colours", 3), draft.facts["patch"]
         yield [Stream(width=channels * patch**2)], Patches("BCHW", channels, patch)
-    if holds == "tokens" or (holds is None and kind == "model"):
+    if holds == "tokens" or (holds is None and (kind == "model" or "vocab" in draft.facts)):
         yield from (([draft.tokens()], layout) for layout in draft.layouts(TOKEN_LAYOUTS))
     if holds in (None, "features"):
         yield from ((draft.features(), layout) for layout in draft.layouts(MODULE_LAYOUTS))
+    if holds is None and kind == "layer" and "vocab" not in draft.facts:  # a table of its own making
+        yield from (([draft.tokens()], layout) for layout in draft.layouts(TOKEN_LAYOUTS))
 
 
 def _first_that_runs(draft: Draft, streams: list[Stream], layout: Layout) -> Subject | None:
@@ -93,6 +98,7 @@ def _first_that_runs(draft: Draft, streams: list[Stream], layout: Layout) -> Sub
     )
     if draft.built.memory:
         base = replace(base, memory_layout=Layout(draft.built.memory[1]))
+    before = len(draft.errors)
     for stream, memory, length, (_, extra), filler in likeliest_first(streams, memories, lengths, extras, fillers):
         supplied = roles.plain_suppliers(signature, layout, draft.sizes, stream.width or draft.sizes.width) | extra
         convention = replace(base, suppliers=supplied, fillers=filler)
@@ -100,6 +106,9 @@ def _first_that_runs(draft: Draft, streams: list[Stream], layout: Layout) -> Sub
         subject = replace(subject, memory=(memory or stream) if needs_memory else None, needs_memory=needs_memory)
         if (read := with_reader(draft, subject)) is not None:
             return _best_tables(read, extras)
+        errors = [str(error) for error in draft.errors[before:]]
+        if len(errors) >= PATIENCE and len(set(errors)) == 1:
+            break
     return None
 
 

@@ -41,7 +41,7 @@ def by_name(obj: Any, names: list[str]) -> str:
             return "position"
         if says("norm", *names):
             return "norm"
-    if token_tables(obj) and not qkv:
+    if (token_tables(obj) or says("tokens", *[p.name for p in parameters(entry_point(obj))[:1]])) and not qkv:
         return "model"
     if says("attention", *names) or qkv:
         matrices = any(weight.ndim > 1 for weight in weights(obj).values())
@@ -68,7 +68,7 @@ def by_structure(subject: Subject, names: list[str]) -> Entry:
         return Entry("layer", "probed")
     if kind == "layer":
         inputs = subject.draw(subject.probe)
-        if subject(inputs).shape != inputs.x.shape and (subject.pooled or len(found) > 1):
+        if subject.stream.tokens or (subject(inputs).shape != inputs.x.shape and (subject.pooled or len(found) > 1)):
             return Entry("model", "probed")
         if not (layered or found or norm_outputs(trace) or says("transformer", *names)):
             return Entry("attention-module", "probed")

@@ -20,6 +20,8 @@ from .roles import Signature
 from .search import alike, attempt, distance
 from .signatures import entry_point, takes_any
 
+MOST_GUESSES = 2  # optional parameters of unknown meaning that are tried as masks
+
 
 @dataclass(frozen=True)
 class Trial:
@@ -32,6 +34,11 @@ class Trial:
     @property
     def good(self) -> bool:
         return self.hides and self.neutral
+
+    @property
+    def masks_something(self) -> bool:
+        """Booleans that change nothing when they hide nothing, and something otherwise, are a mask by any name."""
+        return self.neutral and self.acts and self.port.slots[0].meaning.startswith("true")
 
     @property
     def rank(self) -> tuple[bool, ...]:
@@ -101,7 +108,8 @@ def find_masks(subject: Subject, signature: Signature) -> Subject:
     probers = [Prober(subject, memory) for memory in (False, True) if not memory or subject.memory]
     if subject.needs_memory and subject.bare:
         probers = probers[1:]
-    found = {name: _search(subject, name, probers) for name in [*named, *guessed]}
+    found = {name: _search(subject, name, probers) for name in [*named, *guessed, *unnamed]}
+    named += [name for name in unnamed if name not in named and any(trial.masks_something for trial in found[name])]
     ports: list[Port] = []
     for trials in found.values():
         ports += [trial.port for trial in trials if trial.good]

@@ -46,10 +46,14 @@ def prepare(target: Target, options: Options, live: object = None, sizes: Sizes 
     """Raises NoVerdict if the target cannot be loaded, built or called."""
     sizes = sizes or (Sizes(length=2200) if options.effort == "deep" else Sizes())
     first_error: NoVerdict | None = None
+    tried: set[str] = set()
     for built in _builds(target, options, live, sizes):
         if isinstance(built, NoVerdict):
             first_error = first_error or built
             continue
+        if built.text in tried:
+            continue
+        tried.add(built.text)
         try:
             return _discover(built, target, options, sizes)
         except Uncallable as error:
@@ -152,7 +156,7 @@ def _discover(built: Built, target: Target, options: Options, sizes: Sizes) -> P
     if built.only is not None:
         signature = replace(signature, parameters=tuple(replace(p, positional=False) for p in signature.parameters))
     known = facts.gather(built) | {
-        "vocabulary": max((table.num_embeddings for table in facts.token_tables(obj)), default=0)
+        "vocabulary": max((table.num_embeddings for table in facts.token_tables(obj)), default=built.facts.get("vocab"))
     }
     x = signature.first("x")
     known["shifts_labels"] = bool(x and not x.required and signature.first("keys") and signature.parameters[0] is not x)
@@ -177,6 +181,10 @@ def _discover(built: Built, target: Target, options: Options, sizes: Sizes) -> P
     else:
         subject = neutral_gain(subject)
     find_traits(subject, signature, names)
+    used = {*subject.convention.suppliers, *(slot.name for port in subject.ports for slot in port.slots)}
+    idle = [p.name for p in signature.having(None, "other", "bias", "condition", "table") if p.default is None]
+    if untried := [name for name in idle if name not in used]:
+        subject.profile.note("untried", ", ".join(untried), "probed")
     return Prepared(subject, built, notes)
 
 
