@@ -101,6 +101,7 @@ def find_masks(subject: Subject, signature: Signature) -> Subject:
     profile = subject.profile
     named = [p.name for p in signature.having("mask") if profile.value(f"mask.{p.name}") != "unused"]
     guessed = [p.name for p in signature.having("bias")] + _keyword_masks(subject, named)
+    unnamed = [p.name for p in signature.having(None) if p.default is None][: 0 if named else MOST_GUESSES]
     stated = [
         key.partition(".")[2] for key, entry in profile.items() if key.startswith("mask.") and entry.value != "unused"
     ]

@@ -162,11 +162,8 @@ class Site:
 
     def origin(self, operand: Node) -> list[Node]:
         """The projections or norms whose results become this operand, or the inputs themselves."""
-        normed = {
-            span.returned[0]
-            for span in self.trace.spans
-            if span.returned and "norm" in type(span.module).__name__.lower()
-        }
+        norms = [span for span in self.trace.spans if "norm" in type(span.module).__name__.lower()]
+        normed = {node for span in norms for node in span.returned}
         found: set[Node] = set()
         todo, seen = [operand], {operand}
         while todo:
