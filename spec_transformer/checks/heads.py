@@ -74,6 +74,7 @@ def inner_heads(subject: Subject, case: Case) -> None:
     probe, tested = subject.probe, 0
     for site in sites_of(subject, case):
         scores, mix = site.scores, site.mix
+        _expect_no_stray_index(site)
         operands = {
             "queries": (site.queries, scores.own(site.query_side)),
             "keys": (site.keys, scores.own(1 - site.query_side)),
@@ -99,6 +100,17 @@ def inner_heads(subject: Subject, case: Case) -> None:
                 raise site.violation(f"The result of query 1 lands on positions {landed}.", cause, at=site.context)
         _expect_same_groups(site)
     require(tested, "its tokens are regrouped into blocks before attention")
+
+
+def _expect_no_stray_index(site: Site) -> None:
+    for product in (site.scores, site.mix):
+        left, right, out = product.labels
+        sizes = dict(zip(left + right, (*product.left.value.shape, *product.right.value.shape), strict=True))
+        if stray := [label for label in sorted(set(left) ^ set(right)) if label not in out and sizes[label] > 1]:
+            seen = f"The einsum {product.node.args[0]!r} sums over `{stray[0]}`, which only one operand has."
+            raise site.violation(
+                seen, "An index is mistyped: heads or positions are summed, not matched.", at=product.node
+            )
 
 
 def _expect_same_groups(site: Site) -> None:

@@ -62,7 +62,11 @@ def order_matters(subject: Subject, case: Case) -> None:
     """Swapping two different first tokens does more than swap the first two outputs."""
     subject = precise(subject)
     drawn = subject.draw(case)
-    sides = [memory for memory in [False] + [True] * drawn.cross if drawn.length_of(memory) > 2]
+    sides = [
+        memory
+        for memory in [False] + [True] * bool(subject.memory and subject.memory.tokens and drawn.cross)
+        if drawn.length_of(memory) > 2
+    ]
     require(sides, "two tokens leave no third to tell their order")
     for memory in sides:
         order = [1, 0, *range(2, drawn.length_of(memory))]

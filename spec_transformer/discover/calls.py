@@ -13,7 +13,7 @@ from ..primitives.probing import sites_in, traced
 from ..primitives.tolerance import largest
 from ..subject import Lengths, Slot, Stream, Subject
 from ..subject.convention import Convention, Output, Supplier
-from ..subject.layouts import FUNCTION_LAYOUTS, MODULE_LAYOUTS, TOKEN_LAYOUTS, Layout, Patches
+from ..subject.layouts import FUNCTION_LAYOUTS, MODULE_LAYOUTS, PACKED_LAYOUTS, TOKEN_LAYOUTS, Layout, Patches
 from ..subject.tables import Table
 from . import roles
 from .draft import Draft, Uncallable
@@ -66,6 +66,9 @@ def _inputs(draft: Draft) -> Iterator[tuple[list[Stream], Layout]]:
             Stream(width=draft.profile.value("width", stated)),
             *(Stream(width=width) for width in (64, 32, 128, 16, 256)),
         ]
+        if says("packed", draft.signature.parameters[0].name):
+            yield from ((streams, layout) for layout in PACKED_LAYOUTS)
+            return
         packed = ("BT(HD)",) if draft.signature.first("heads") or "heads" in draft.facts else ()
         yield from (
             (streams, layout) for layout in draft.layouts((*FUNCTION_LAYOUTS[:2], *packed, *FUNCTION_LAYOUTS[2:]))

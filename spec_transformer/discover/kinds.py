@@ -28,7 +28,24 @@ def is_factory(obj: Any) -> bool:
 
 
 def takes_qkv(given: list[Parameter]) -> bool:
-    return {"query", "key", "value"} <= {role("call", p.name) for p in given}
+    return {"query", "key", "value"} <= {role("call", p.name) for p in given} or says(
+        "packed", *[p.name for p in given[:1]]
+    )
+
+
+def _by_operations(obj: Any) -> str | None:
+    """For code with no telling name and no submodule: what the operations that it spells out are typical of."""
+    functions = (
+        [obj]
+        if inspect.isroutine(obj)
+        else [member for member in vars(type(obj)).values() if inspect.isfunction(member)]
+    )
+    used = {name for function in functions for name in getattr(getattr(function, "__code__", None), "co_names", ())}
+    if len(walk(obj)) > 1 or used & {"softmax", "matmul", "bmm", "linear"}:
+        return None
+    if {"sin", "cos"} <= used:
+        return "position"
+    return "norm" if used & {"rsqrt", "sqrt", "std"} and used & {"mean", "var", "var_mean"} else None
 
 
 def by_name(obj: Any, names: list[str]) -> str:
@@ -47,6 +64,8 @@ def by_name(obj: Any, names: list[str]) -> str:
         matrices = any(weight.ndim > 1 for weight in weights(obj).values())
         three = qkv or sum(p.required for p in parameters(entry_point(obj))) >= 3
         return "attention-function" if three and not matrices else "attention-module"
+    if kind := _by_operations(obj):
+        return kind
     if isinstance(obj, nn.Module) or modules or says("layer", *names) or says("transformer", *names):
         return "layer"
     raise not_a_transformer(names[0], "its name and parameters suggest no attention, norm or position code")

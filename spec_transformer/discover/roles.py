@@ -54,7 +54,9 @@ def read(given: list[Parameter], obj: Any, kind: str) -> Signature:
         roles[named["target"]] = "decoder" if translates else "labels" if kind == "model" else "memory"
         named = {found: name for name, found in reversed(roles.items())}
     sequences: dict[str, str | None]
-    if kind == "attention-function" and "value" not in named:
+    if says("packed", first):
+        sequences = {"x": first}
+    elif kind == "attention-function" and "value" not in named:
         sequences = dict(zip(("x", "keys", "values"), (p.name for p in given if p.name != "module"), strict=False))
     elif "query" in named:
         sequences = {"x": named["query"], "keys": named.get("key") or named.get("memory"), "values": named.get("value")}

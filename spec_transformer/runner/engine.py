@@ -31,6 +31,7 @@ class Tally:
     reasons: list[tuple[int, str]] = field(
         default_factory=lambda: [(-1, "it does not apply")]
     )  # how far it got, and why
+    unrecorded: str = ""
     errors: list[str] = field(default_factory=list)
 
 
@@ -76,6 +77,8 @@ class Engine:
                     tally.errors.append(internal_error(error))
             if id in self.failures:
                 return Result(id, "fail", cases=tally.passed + 1)
+        if tally.unrecorded and not tally.passed:
+            tally.errors.append(f"the target raised while its operations were recorded: {tally.unrecorded}")
         if tally.errors:
             return Result(id, "error", reason=tally.errors[0], cases=tally.passed)
         if tally.passed:
@@ -102,6 +105,8 @@ class Engine:
                 self.refusals.setdefault(str(error), case)
         if refused and not tally.passed and check.id in REFUSABLE:
             tally.reasons.append((len(check.needs) + 1, f"the target refuses these inputs: {refused}"))
+        elif refused and check.structural:  # the recorded path may refuse what the plain one takes
+            tally.unrecorded = refused
         elif refused and not tally.passed:
             raise Untestable(f"the target raised on every case: {refused}")
 
@@ -171,8 +176,8 @@ def _same_fault(smaller: Violation, first: Violation) -> bool:
 
 def internal_error(error: Exception) -> str:
     """For an exception that is not the target's. It costs the verdict, and never counts as a pass."""
-    frame = traceback.extract_tb(error.__traceback__)[-1]
+    frame, message = traceback.extract_tb(error.__traceback__)[-1], str(error).partition("\n")[0][:200]
     return (
-        f"spec-transformer could not analyse this code ({type(error).__name__}: {str(error).partition(chr(10))[0][:200]}, "
+        f"spec-transformer could not analyse this code ({type(error).__name__}: {message}, "
         f"at {Path(frame.filename).name}:{frame.lineno}). Please report it; --only runs the other checks alone"
     )

@@ -65,7 +65,8 @@ def _report(target: Target, options: Options, progress: Progress, live: object) 
         return TargetReport(target.name, error=internal_error(error) + ".")
     subject, notes = prepared.subject, prepared.notes
     results = {result.id: result for result in _results(prepared, target, options, progress)}
-    for name, value in _flips(prepared, target, options).items():
+    sound = all(result.status != "fail" for result in results.values())  # else each build would repeat one bug
+    for name, value in _flips(prepared, target, options).items() if sound else ():
         for result in _flipped(target, options, progress, live, name, value):
             results[result.id] = _merged(results[result.id], result)
     return TargetReport(

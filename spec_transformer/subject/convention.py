@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .inputs import Inputs
-from .layouts import Layout
+from .layouts import Layout, Packed
 from .masks import Slot
 
 OMIT = inspect.Parameter.empty
@@ -91,6 +91,8 @@ class Convention:
             if port.pad_id is not None:
                 role = "keys" if port.memory else "x"
                 tensors[role] = tensors[role].masked_fill(~allowed[:, -1, -tensors[role].size(1) :], port.pad_id)
+        if isinstance(self.layout, Packed):
+            return {self.roles["x"]: torch.stack([self.layout.encode(t) for t in tensors.values()], self.layout.axis)}
         named: dict[str, Any] = {}
         previous = None
         for role in ("x", "keys", "values"):

@@ -58,6 +58,13 @@ class Patches(Layout):
 
 
 @dataclass(frozen=True)
+class Packed(Layout):
+    """Queries, keys and values in one tensor, stacked at an axis."""
+
+    axis: int = 0
+
+
+@dataclass(frozen=True)
 class Found:
     """Where batch and time lie in an inner tensor, told by their sizes on a call where these are unlike all others."""
 
@@ -89,5 +96,6 @@ class Found:
 
 
 FUNCTION_LAYOUTS = ("BHTD", "BTHD", "BTD", "TBHD", "TBD", "BHDT", "BDT", "HTD", "THD", "TD")
+PACKED_LAYOUTS = (Packed("BTHD", 2), Packed("BHTD", 0), Packed("BHTD", 1), Packed("BTHD", 3))
 MODULE_LAYOUTS = ("BTD", "TBD", "BDT", "BDT1", "TD")
 TOKEN_LAYOUTS = ("BTD", "TBD", "TD")

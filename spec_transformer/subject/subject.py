@@ -154,7 +154,8 @@ class Subject:
         return inputs.map(lambda t: torch.where(spread(where, t), stream.other_than(t, generator), t), memory)
 
     def prepare(self, inputs: Inputs, seed: int = 0, grad: bool = False) -> Call:
-        return Call(self, inputs, self.convention.arguments(inputs, self.dtype), seed, grad)
+        with refusals():
+            return Call(self, inputs, self.convention.arguments(inputs, self.dtype), seed, grad)
 
     def make(self, call: Call) -> Call:
         """Every call starts from the seed that it names, so stray randomness shows in one check and not in all."""
