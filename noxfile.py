@@ -1,6 +1,9 @@
 """`nox` runs the tests, the linter and the type checker. The other sessions each regenerate what is in reports/."""
 
 import os
+import shutil
+import tomllib
+from pathlib import Path
 
 import nox
 
@@ -35,6 +38,23 @@ def types(session: nox.Session) -> None:
     """Check the types of the package."""
     install(session, ".[test]", "mypy")
     session.run("mypy")
+
+
+@nox.session
+def sweep(session: nox.Session) -> None:
+    """Check every architecture, for reports/architectures.* and findings.md. Arguments go to pytest.
+
+    An interrupted sweep resumes from its folder. With arguments, such as --shard 1/4, it only fills that folder.
+    """
+    results = Path("build/sweep")
+    libraries = tomllib.loads(Path("conformance/sweep/libraries.toml").read_text(encoding="utf-8"))
+    install(session, "--editable", ".[test]", TORCH, *libraries)
+    try:
+        session.run("pytest", "conformance/sweep", f"--sweep={results}", "-n", "auto", *session.posargs)
+    finally:
+        if not session.posargs:
+            session.run("python", "-m", "conformance.sweep.publish", str(results), "reports")
+            shutil.rmtree(results)
 
 
 @nox.session

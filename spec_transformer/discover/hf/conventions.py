@@ -94,7 +94,8 @@ def _scale(config: Any) -> dict[str, Any]:
         return {"scale": "free"}
     if fields.get("scale_attn_weights") is False:
         return {"scale": 1.0}
-    return {"scale": float(fields[name] ** power) for name, power in LIBRARY["scale"].items() if fields.get(name)}
+    stated = [float(fields[name] ** power) for name, power in LIBRARY["scale"].items() if fields.get(name)]
+    return {"scale": stated[0]} if stated else {}
 
 
 def _unused(model: Any, task: str, perceives: bool) -> list[str]:

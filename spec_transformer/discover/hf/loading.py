@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
-from keyword import iskeyword
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -26,9 +26,6 @@ def build(name: str, arguments: dict[str, Any], options: Options, sizes: Sizes) 
         import transformers
     except ImportError:
         raise NoVerdict("hf: targets need transformers. Install this project with its [hf] extra.") from None
-    if not name:
-        raise NoVerdict("hf: needs a name after it: a hub id, a local folder or a model type, as in hf:llama.")
-    remote = {"trust_remote_code": options.trust_remote_code}
     changes = {key: value for key, value in arguments.items() if key not in ("task", *IMPLEMENTATIONS)}
     keywords = {key: arguments[key] for key in IMPLEMENTATIONS if key in arguments}
     with _quiet(transformers):
@@ -37,50 +34,60 @@ def build(name: str, arguments: dict[str, Any], options: Options, sizes: Sizes) 
         if strange := [key for key in changes if key not in known]:
             raise unknown(f"{config.model_type} config field", strange[0], known)
         task = choose(config, arguments.get("task"), options.pretrained)
-        auto = TASKS[task]["auto"]
+        auto = getattr(transformers, TASKS[task]["auto"])
+        if options.trust_remote_code or hasattr(config, "auto_map"):  # left unsaid, it would be asked on the terminal
+            keywords["trust_remote_code"] = options.trust_remote_code
         torch.default_generator.manual_seed(options.seed)
         with _explained(name):
             if options.pretrained:
-                keywords |= changes | remote
-                model = getattr(transformers, auto).from_pretrained(name, **keywords)
-                return Built(
-                    model, f"{auto}.from_pretrained({_spelt(keywords, name)})", name, imports={auto: "transformers"}
-                )
+                return _pretrained(auto, name, changes | keywords)
             fields = small_fields(config, sizes) | (_as_decoder(config) if task == "causal" else {})
             fields = merged(fields, {config.attribute_map.get(key, key): value for key, value in changes.items()})
-            small = type(config)(**deepcopy(fields))
-            with Budget():
-                model = getattr(transformers, auto).from_config(small, **keywords, **remote)
-    if type(config).__module__.startswith("transformers."):
-        made = f"AutoConfig.for_model({_spelt(fields, config.model_type)})"
-    else:
-        made = f"type(AutoConfig.from_pretrained({_spelt(remote, name)}))({_spelt(fields)})"
-    keywords |= remote if options.trust_remote_code else {}
-    text = f"{auto}.from_config({', '.join(filter(None, [made, _spelt(keywords)]))})"
-    return Built(model, text, type(model).__name__, imports=dict.fromkeys((auto, "AutoConfig"), "transformers"))
+            return _small(auto, config, fields, keywords)
+
+
+def _pretrained(auto: Any, name: str, keywords: dict[str, Any]) -> Built:
+    model = auto.from_pretrained(name, **keywords)
+    text = f"{auto.__name__}.from_pretrained({_spelt(keywords, repr(name))})"
+    return Built(model, text, type(model).__name__, imports={auto.__name__: "transformers"})
+
+
+def _small(auto: Any, config: Any, fields: dict[str, Any], keywords: dict[str, Any]) -> Built:
+    if "auto_map" in fields:  # it names files that lie where the config came from
+        fields = fields | {"name_or_path": config.name_or_path}
+    with Budget():
+        model = auto.from_config(type(config)(**deepcopy(fields)), **keywords)
+    made = f"AutoConfig.for_model({_spelt(fields, repr(config.model_type))})"
+    if not type(config).__module__.startswith("transformers."):
+        made = f"type(AutoConfig.from_pretrained({config.name_or_path!r}, trust_remote_code=True))({_spelt(fields)})"
+    text = f"{auto.__name__}.from_config({_spelt(keywords, made)})"
+    imports = dict.fromkeys((auto.__name__, "AutoConfig"), "transformers")
+    return Built(model, text, type(model).__name__, imports=imports)
 
 
 def _config(transformers: Any, name: str, options: Options) -> Any:
-    if name in transformers.CONFIG_MAPPING and not (Path(name) / "config.json").is_file():
+    if not name:
+        raise NoVerdict("hf: needs a name after it: a hub id, a local folder or a model type, as in hf:llama.")
+    saved = (Path(name) / "config.json").is_file()
+    if name in transformers.CONFIG_MAPPING and not saved:
         if options.pretrained:
             raise NoVerdict(f"hf:{name} is a model type, which has no weights. Name a hub id or a folder instead.")
         with _explained(name):
             return transformers.AutoConfig.for_model(name, **deepcopy(RULES["start"].get(name, {})))
-    if Path(name).is_dir() and not (Path(name) / "config.json").is_file():
+    if Path(name).is_dir() and not saved:
         raise NoVerdict(f"the folder {name} holds no config.json. Name the folder that save_pretrained wrote.")
     try:
         return transformers.AutoConfig.from_pretrained(name, trust_remote_code=options.trust_remote_code)
     except Exception as error:
         if "trust_remote_code" in str(error):
             raise NoVerdict(
-                f"hf:{name} needs the code in its own repository. Read that code, then allow it with --trust-remote-code."
+                f"hf:{name} needs the code in its own repository. Read it, then allow it with --trust-remote-code."
             ) from None
-        advice = "Give a model type such as hf:llama, a folder, or a hub id that you can reach (`hf auth login`)."
-        if "/" not in name and not Path(name).exists():
-            advice = (
-                f"{unknown('model type', name, transformers.CONFIG_MAPPING.keys())}".partition(". ")[2][:200] or advice
-            )
-        raise NoVerdict(f"no config could be read for hf:{name}: {_gist(error)}. {advice}") from None
+        near = get_close_matches(name, transformers.CONFIG_MAPPING.keys(), n=1)
+        raise NoVerdict(
+            f"no config could be read for hf:{name}: {_gist(error)}. Give a folder, a hub id that you can reach, or "
+            f"a model type such as hf:{near[0] if near else 'llama'}."
+        ) from None
 
 
 def _as_decoder(config: Any) -> dict[str, Any]:
@@ -88,16 +95,9 @@ def _as_decoder(config: Any) -> dict[str, Any]:
 
 
 def _spelt(keywords: dict[str, Any], *leading: str) -> str:
-    """Arguments as source. Names from a config.json are anyone's text, so only identifiers are written bare."""
-    bare = {name: value for name, value in keywords.items() if name.isidentifier() and not iskeyword(name)}
-    others = {name: value for name, value in keywords.items() if name not in bare}
-    words = [*map(repr, leading), *(f"{name}={_literal(value)}" for name, value in bare.items())]
-    return ", ".join(words + [f"**{_literal(others)}"] * bool(others))
-
-
-def _literal(value: Any) -> str:
-    """`repr`, but for infinity, which has no literal."""
-    return re.sub(r"(?<![\w'\"])inf(?![\w'\"])", "1e999", repr(value))
+    """Arguments as source. Infinity, which some configs hold, has no literal of its own."""
+    literals = {name: re.sub(r"(?<![\w'\"])inf(?![\w'\"])", "1e999", repr(value)) for name, value in keywords.items()}
+    return ", ".join([*leading, *(f"{name}={literal}" for name, literal in literals.items())])
 
 
 def _gist(error: Exception) -> str:

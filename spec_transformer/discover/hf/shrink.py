@@ -4,6 +4,7 @@ import inspect
 import re
 from contextlib import suppress
 from dataclasses import replace
+from keyword import iskeyword
 from typing import Any
 
 from ...data.catalogue import read_table
@@ -58,7 +59,8 @@ def _settable(config: Any, name: str, defaults: Fields) -> bool:
     """What the class works out for itself is left for it to work out again."""
     taken = {*config.__dataclass_fields__, *inspect.signature(type(config).__init__).parameters, "per_layer_config"}
     taken |= {config.attribute_map.get(alias) for alias in taken}
-    return name.isidentifier() and name not in RULES["dropped"] and (name in taken or name not in defaults)
+    spellable = name.isidentifier() and not iskeyword(name)
+    return spellable and name not in RULES["dropped"] and (name in taken or name not in defaults)
 
 
 def _proportioned(config: Any, sizes: Sizes) -> dict[str, int]:

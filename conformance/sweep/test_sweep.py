@@ -1,0 +1,29 @@
+"""Each entry conforms, or fails only in ways that triage.toml explains."""
+
+import pytest
+
+from spec_transformer.report.matrix import Run
+from spec_transformer.runner.process import WorkerLost
+
+from . import store
+from .triage import triaged
+
+SECONDS = 300
+
+
+def attempt(entry, worker, function=f"{__package__}.job:run"):
+    try:
+        return worker().call(function, entry, timeout=SECONDS)
+    except WorkerLost as lost:
+        return Run(entry.group, entry.name, entry.path, error=str(lost))
+
+
+def test_entry(entry, worker, finished, request):
+    run = store.decode(finished[entry.id]) if entry.id in finished else attempt(entry, worker)
+    request.node.user_properties.append(("sweep", store.encode(run)))
+    run = triaged(run)
+    assert not run.untriaged
+    if not run.offered:
+        pytest.skip(f"it has no {entry.path} path")
+    if run.verdict != "pass":
+        pytest.xfail(run.excuse or ", ".join(problem.finding for problem in run.problems))
