@@ -27,14 +27,18 @@ class Plant:
     target: str  # module:Name
     edits: list[list[str]] = field(default_factory=list)  # [old, new], or [module, old, new] for another file
     on: str = ""  # the variant whose edits go first
-    declare: dict[str, object] = field(default_factory=dict)
-    effort: Effort = "standard"
     shows: dict[str, str] = field(default_factory=dict)  # a variant's profile entries, each by a phrase
     check: str = ""  # a fault's headline,
     part: str = ""  # its part,
     cause: str = ""  # and a phrase of its cause,
     seen: str = ""  # or of what was seen, where no measurement shows a cause
+    rare: bool = False  # it shows only at sizes that quick effort does not try
     also: list[str] = field(default_factory=list)  # checks that must fail under the headline
+
+    @property
+    def effort(self) -> Effort:
+        """The harder test for each: few cases to find a fault, and many to raise a false alarm."""
+        return "quick" if self.check and not self.rare else "standard"
 
 
 def _read(name: str) -> dict[str, Plant]:
@@ -68,7 +72,7 @@ def planted(plant: Plant, fixed: bool = False) -> Iterator[None]:
 
 def examine(plant: Plant) -> TargetReport:
     """Run every check on the plant."""
-    target = Target(f"{PACKAGE}/{plant.target.replace(':', '.py:')}", declared=plant.declare)
+    target = Target(f"{PACKAGE}/{plant.target.replace(':', '.py:')}")
     with planted(plant):
         (report,) = check_target(target, Options(effort=plant.effort, scripts=True))
     return report

@@ -1,5 +1,6 @@
 """Standalone scripts, for each way in which a target is loaded and built. conformance/test_matrix.py has each check."""
 
+import re
 import runpy
 import sys
 from pathlib import Path
@@ -128,7 +129,8 @@ def test_it_fails_until_the_fault_is_fixed(source, target, options):
 def test_a_model_of_the_hub_is_rebuilt_with_the_same_weights():
     pytest.importorskip("transformers")
     script = script_of("hf:bert", {"causal": True}, only=("causal.no-leak",))
-    assert outcome(script) == outcome(script) is not None
+    seen, due = map(float, re.findall(r"-?\d+\.\d+", outcome(script))[:2])
+    assert abs(seen - due) == pytest.approx(float(re.search(r"by (\d[\d.]*)", script)[1]), rel=0.05)
 
 
 def test_the_command_saves_a_script_that_python_runs(tmp_path):
@@ -137,6 +139,8 @@ def test_the_command_saves_a_script_that_python_runs(tmp_path):
     (script,) = Path("bugs").iterdir()
     assert "spec_transformer" not in script.read_text()
     faulty = run(tmp_path, str(script), command=[sys.executable, "-B"])
+    assert (faulty.returncode, "Traceback" in faulty.stderr) == (1, False)
     Path("kernel.py").write_text(ATTENTION)
-    assert (faulty.returncode, run(tmp_path, str(script), command=[sys.executable, "-B"]).returncode) == (1, 0)
-    assert "Traceback" not in faulty.stderr
+    with pytest.raises(SystemExit) as fixed, torch.random.fork_rng():
+        runpy.run_path(str(script), run_name="__main__")
+    assert fixed.value.code is None

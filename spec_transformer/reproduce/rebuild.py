@@ -13,12 +13,15 @@ from torch import nn
 
 from ..data.request import Options, Target
 from ..discover import load
-from ..discover.caches import methods
+from ..discover.caches import Sizer, methods
 from ..discover.prepare import Prepared
+from ..discover.sizes import Sizes
 from ..discover.weights import redraw
 from ..subject.modules import walk, weights
+from .listing import Step, listing
 from .rerun import Spy
 from .source import Preamble
+from .tape import Tape
 
 
 class Config(dict):
@@ -47,14 +50,12 @@ def _readying(prepared: Prepared, options: Options, preamble: Preamble) -> Itera
         plain = isinstance(obj, nn.Module) and list(obj.modules()) == list(walk(obj).values())
         modules = "model.modules()" if plain else f"{preamble.refer(walk)}(model).values()"
         yield f"{preamble.refer(redraw)}(list({modules}), seed={options.seed})"
-    calls: list[str] = []
-    spy = Spy(
-        obj,
-        lambda name, args, kwargs, _: calls.append(f"model.{name}(**{kwargs!r})".replace("device(", "torch.device(")),
-    )
-    if "batch" in subject.fixed and methods(obj, "setup") and subject.cache and subject.cache.reset:
-        subject.cache.reset(spy, subject.fixed["batch"])
-    yield from calls
+    calls: list[tuple[str, dict[str, Any]]] = []
+    sizer = Sizer.of(obj, subject.facts, Sizes(), subject.dtype, subject.device)
+    for name in methods(obj, "setup") if "batch" in subject.fixed else ():
+        sizer.method(name, Spy(obj, lambda name, args, kwargs, _: calls.append((name, kwargs))), subject.fixed["batch"])
+    for name, kwargs in calls:
+        yield listing([Step([f"model.{name}", *Tape(preamble).arguments((), kwargs)], void=True)])
     if isinstance(obj, nn.Module) and (subject.dtype != torch.float32 or subject.device.type != "cpu"):
         yield f"model.to({str(subject.device)!r}, {subject.dtype})"
 

@@ -4,82 +4,26 @@ A recipe may offer several. Each must hold for correct code; the first that fail
 """
 
 import re
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 
 from torch import Tensor, nn
 
 from ..checks.oracle import EXTREME, expected_scale
 from ..data.names import role, says
-from ..primitives.probing import precise
 from ..primitives.scores import gain_to
 from ..primitives.signals import added_tables
-from ..primitives.sites import Site, sites
+from ..primitives.sites import sites
 from ..primitives.stream import merges, placement
-from ..primitives.trace import Node, Replayed, Trace, record
+from ..primitives.trace import Node, Replayed
 from ..primitives.violation import Violation
-from ..subject import Subject
 from ..subject.convention import float_tensors
 from ..subject.layouts import Found
 from ..subject.modules import attributes, held, inside, join, weights
-from ..subject.subject import Call
+from .scene import ROOT, Scene, innermost
 from .shows import attention, calls, structure, training
 
 Show = partial[str | None]
-ROOT = "output"
-
-
-@dataclass
-class Scene:
-    """A failure, and one call of the target on which it shows."""
-
-    call: Call
-    part: Subject  # what the check ran on
-    violation: Violation
-
-    @property
-    def subject(self) -> Subject:
-        return replace(self.call.subject, contexts=())
-
-    @cached_property
-    def trace(self) -> Trace:
-        return record(precise(self.subject.fresh()), self.call.inputs)
-
-    @property
-    def sites(self) -> list[Site]:
-        return [site for site in sites(self.trace) if inside(site.softmax.module, self.violation.part or "")]
-
-    @property
-    def named(self) -> list[str]:
-        """The names that the failure's sentence quotes."""
-        return re.findall(r"`([^`]+)`", self.violation.seen)
-
-    def given(self, *roles: str) -> dict[str, Tensor]:
-        names = [self.subject.convention.roles.get(each) for each in roles]
-        return {name: value for name, value in self.call.arguments.items() if name in names}
-
-    def step(self, node: Node) -> str:
-        """By the innermost module that returns it, since a fix may renumber the operations."""
-        spans = [s for s in self.trace.spans if s.path and s.returned[:1] == [node] and not s.module._modules]
-        if spans and not (node.product and len(node.live) > 1):
-            return spans[0].path
-        return f"{node.name} {sum(other.name == node.name for other in self.trace.nodes[: node.index])}"
-
-    def reader(self, node: Node) -> tuple[str, int]:
-        """The product that takes this tensor and as which operand, or else the output."""
-        user = next((other for other in self.trace.nodes if other.product and node in other.parents), None)
-        if user is None:
-            return ROOT, 0
-        return self.step(user), user.parents.index(node) if self.step(user).count(" ") else 0
-
-    def at(self, site: Site) -> attention.Attention:
-        axes = site.mix.own(site.mix.side(site.weights)), site.key_axis
-        return attention.Attention(self.step(site.scores.node), *self.reader(site.weights), axes)
-
-    def projections(self, site: Site, *operands: Node) -> list[str]:
-        return list(dict.fromkeys(self.step(node) for operand in operands for node in site.origin(operand)))
 
 
 def _rows(scene: Scene) -> Iterator[Show]:
@@ -159,19 +103,17 @@ def _heads(scene: Scene) -> Iterator[Show]:
 
 def _cross(scene: Scene) -> Iterator[Show]:
     """Queries follow the decoder's input. Keys and values do not: they follow the last sublayer of the encoder."""
-    encoder = [merge for merge in merges(scene.trace) if merge.total.sources == {"keys"}]
-    for site in scene.sites[::-1][:1] if scene.violation.part else scene.sites:
-        follows = [
-            partial(structure.follows, step=step, operand=operand)
-            for step, operand in map(scene.reader, (site.queries, site.keys, site.values))
-        ]
-        yield partial(follows[0], shuffled=scene.given("x"))
-        for each, source in zip(follows[1:], ("keys", "values"), strict=True):
-            yield partial(each, shuffled=scene.given("x"), due=False)
-            if encoder:
-                yield partial(each, bumped=scene.step(encoder[-1].products[-1]))
-            elif scene.subject.bare and scene.given(source):
-                yield partial(each, shuffled=scene.given(source))
+    ends = [scene.step(merge.products[-1]) for merge in merges(scene.trace) if merge.total.sources == {"keys"}]
+    unused = [path for path, m in scene.subject.modules.items() if isinstance(m, nn.Linear) and says("encoder", path)]
+    for site in scene.sites[-1:] if scene.violation.part else scene.sites:
+        for tensor, source in ((site.queries, "x"), (site.keys, "keys"), (site.values, "values")):
+            step, operand = scene.reader(tensor)
+            follows = partial(structure.follows, step=step, operand=operand)
+            yield partial(follows, shuffled=scene.given("x"), due=source == "x")
+            if source != "x" and not scene.subject.bare:
+                yield from (partial(follows, bumped=last) for last in (ends or unused)[-1:])
+            elif source != "x" and scene.given(source):
+                yield partial(follows, shuffled=scene.given(source))
 
 
 def _skips(scene: Scene) -> Iterator[Show]:
@@ -211,7 +153,7 @@ def _feed_forward(show: Callable[..., str | None], scene: Scene) -> Iterator[Sho
     whole = [s.path for s in trace.spans if s.path == part.path and s.given[:1] == starts and s.returned[:1] == [end]]
     products = [n for n in trace.among(end.ancestors) if n.product and n.live and n.index > starts[0].index]
     first = [n for n in products if not any(other.bit & n.live[0].ancestors for other in products)]
-    *entries, last = (next(span.path for span in trace.spans if node in span) for node in (*first, products[-1]))
+    *entries, last = (innermost(trace, node) for node in (*first, products[-1]))
     yield partial(show, entries=whole or entries, end=whole[0] if whole else last)
 
 
@@ -296,7 +238,7 @@ def _loss(scene: Scene) -> Iterator[Show]:
         yield partial(training.loss_is_shifted, labels=labels, shift=scene.subject.profile.value("loss_shift"))
 
 
-RECIPES: dict[str, Callable[[Scene], Any]] = {
+RECIPES: dict[str, Callable[[Scene], Iterable[Show]]] = {
     "softmax.rows-sum-to-one": _rows,
     "softmax.stable": _stable,
     "attention.scale": _scale,

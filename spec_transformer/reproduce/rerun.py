@@ -16,9 +16,9 @@ from ..subject.caches import items
 from ..subject.convention import leaves
 from ..subject.modules import held, join
 from ..subject.subject import Call
-from .listing import Code, Step, joined
+from .listing import Code, Step, joined, literal
 from .source import Preamble
-from .tape import Tape
+from .tape import MOST_NUMBERS, Tape
 
 
 @dataclass
@@ -131,10 +131,8 @@ class Rerun:
             old = self._initial.get(name, tensor)
             if old.dtype != tensor.dtype or (used and not isinstance(tensor, nn.Parameter)) or torch.equal(old, tensor):
                 continue
-            values = tensor.unique()
-            lines += (
-                [model, f".get_parameter({name!r}).fill_({values.item()})\n"] if len(values) == 1 else [_unwritable]
-            )
+            small = isinstance(tensor, nn.Parameter) and tensor.numel() <= MOST_NUMBERS
+            lines += [model, f".get_parameter({name!r}).copy_({literal(tensor)})\n"] if small else [_unwritable]
         return lines
 
     def _argument(self, name: str, value: Any) -> Code:

@@ -12,7 +12,7 @@ from .source import Preamble
 
 _SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "truediv": "/", "matmul": "@", "pow": "**", "and": "&"}
 _COPIES = ("clone", "detach", "to", "contiguous", "float")
-MOST_FLOATS, MOST_INTEGERS = 12, 600  # in a tensor that is written out in place of the operations that made it
+MOST_FLOATS, MOST_NUMBERS = 12, 600  # in a tensor that is written out in place of the operations that made it
 
 
 def restored(cls: type, **attributes: Any) -> Any:
@@ -142,5 +142,5 @@ def _form(tensor: Tensor) -> tuple[Any, ...]:
 def _is_small(tensor: Tensor) -> bool:
     """Floats keep their strides, which a literal would lose."""
     if not (tensor.is_floating_point() or tensor.is_complex()):
-        return tensor.numel() <= MOST_INTEGERS
+        return tensor.numel() <= MOST_NUMBERS
     return tensor.numel() <= MOST_FLOATS and tensor.is_contiguous() and not tensor.requires_grad

@@ -22,12 +22,13 @@ def tensors(value: Any) -> list[Tensor]:
 
 
 def watch(model: Any, run: Run, changes: Changes | None = None) -> dict[str, list[Tensor]]:
-    """Run once. Returns the operands and the result of each submodule and of each operation, as in "matmul 0".
+    """Run once. Returns the operands and the result of each submodule and of each operation, as in "PATH matmul 0".
 
     `changes` alters the result of a step, or with "into PATH" the input of a submodule.
     """
     steps: dict[str, list[Tensor]] = {}
     counts: Counter[str] = Counter()
+    within = [""]
 
     def change(step: str, value: Any) -> Any:
         return changes[step](value) if changes and step in changes else value
@@ -42,14 +43,16 @@ def watch(model: Any, run: Run, changes: Changes | None = None) -> dict[str, lis
             if func in FUSED:
                 with self:
                     return FUSED[func](*args, **kwargs or {})
-            name, result = func.__name__.strip("_"), func(*args, **kwargs or {})
+            name, result = f"{within[-1]} {func.__name__.strip('_')}".lstrip(), func(*args, **kwargs or {})
             counts[name] += 1
             return note(f"{name} {counts[name] - 1}", args, result)
 
     def enter(path: str, module: nn.Module, args: Any) -> Any:
+        within.append(path)
         return (change(f"into {path}", args[0]), *args[1:]) if args else None
 
     def leave(path: str, module: nn.Module, args: Any, kwargs: Any, result: Any) -> Any:
+        within.pop()
         return note(path, [args, *kwargs.values()], result)
 
     with ExitStack() as stack, Operations():
