@@ -72,6 +72,14 @@ class Norm(torch.nn.Module):
             self.out = torch.empty_like(x)
         return self.out.copy_(torch.nn.functional.layer_norm(x, x.shape[-1:]))
 """
+ARRAYS = """\
+import numpy as np
+
+def attention(q, k, v):
+    scores = q @ np.swapaxes(k, -1, -2) / q.shape[-1] ** (0.5 + FAULT)
+    weights = np.exp(scores - scores.max(-1, keepdims=True))
+    return weights / weights.sum(-1, keepdims=True) @ v
+"""
 
 
 def script_of(name, declared=None, **options):
@@ -113,8 +121,19 @@ def folder(tmp_path, monkeypatch):
         (SET_UP, "set_up.py:CausalAttention", {"only": ("causal",)}),
         (WINDOW, "window.py:sliding_window_attention", {"only": ("mask.window",)}),
         (REUSED, "reused.py:Norm", {"only": ("mode.deterministic",)}),
+        (ARRAYS, "arrays.py:attention", {"only": ("attention.scale",)}),
     ],
-    ids=["a config of no class", "an instance", "an odd path", "bfloat16", "a pad id", "setup", "a window", "a buffer"],
+    ids=[
+        "a config of no class",
+        "an instance",
+        "an odd path",
+        "bfloat16",
+        "a pad id",
+        "setup",
+        "a window",
+        "a buffer",
+        "NumPy",
+    ],
 )
 def test_it_fails_until_the_fault_is_fixed(source, target, options):
     file = Path(target.partition(":")[0])

@@ -156,8 +156,8 @@ def _calling(rerun: Rerun, taped: Taped, show: Show) -> str:
     name = tape.preamble.refer(show.func)
     if "FUSED" in tape.preamble.definitions and _is_fused(taped):
         steps.append(Step([f"FUSED.update({tape.preamble.copy(unfold.__name__, 'UNFOLDED')})"], void=True))
-    given = joined([[taped.model], ["run"], *([f"{key}=", *code] for key, code in keywords.items())])
-    return listing([*steps, Step([f"return {name}(", *given, ")"], void=True)])
+    given = [part for key, code in keywords.items() for part in (f"\n    {key}=", *code, ",")]
+    return listing([*steps, Step([f"return {name}(\n    ", taped.model, ",\n    run,", *given, "\n)"], void=True)])
 
 
 def _keyword(rerun: Rerun, value: Any) -> Code:

@@ -17,6 +17,7 @@ from ..discover.caches import Sizer, methods
 from ..discover.prepare import Prepared
 from ..discover.sizes import Sizes
 from ..discover.weights import redraw
+from ..subject import arrays
 from ..subject.modules import walk, weights
 from .listing import Step, listing
 from .rerun import Spy
@@ -37,7 +38,10 @@ def rebuild(prepared: Prepared, target: Target, options: Options, preamble: Prea
     """The lines that import the target, and a function `build`."""
     subject, built = prepared.subject, prepared.built
     lines = [f"return {built.text}"]
-    if subject.modules:
+    if getattr(built.obj, "__globals__", None) is vars(arrays):  # a function of NumPy or JAX, inside its codec
+        codec = preamble.copy(arrays.__name__, built.obj.__code__.co_qualname.partition(".")[0])
+        lines = [f"return {codec}({built.text})"]
+    elif subject.modules:
         made = built.text if built.text.endswith(")") else f"{preamble.refer(deepcopy)}({built.text})"
         lines = [f"torch.manual_seed({options.seed})", f"model = {made}", *_readying(prepared, options, preamble)]
         lines.append("return model" + ".eval()" * isinstance(subject.obj, nn.Module))

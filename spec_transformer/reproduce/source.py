@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import re
 import sys
 import textwrap
 from collections.abc import Callable
@@ -36,9 +37,7 @@ class Preamble:
         if isinstance(statement, ast.Import):
             self.imports.add(ast.unparse(statement))
         elif isinstance(statement, ast.ImportFrom) and statement.level:
-            self.copy(
-                resolve_name("." * statement.level + (statement.module or ""), sys.modules[module].__package__), name
-            )
+            self.copy(_home(statement, module), name)
         elif isinstance(statement, ast.ImportFrom):
             self.imports.add(f"from {statement.module} import {name}")
         else:
@@ -58,6 +57,10 @@ class Preamble:
         for node in ast.walk(ast.parse(text)):
             if isinstance(node, ast.Name):
                 self.copy(module, node.id)
+            elif isinstance(node, ast.ImportFrom) and node.level:
+                for alias in node.names:
+                    self.copy(_home(node, module), alias.name)
+                text = re.sub(rf" *{re.escape(ast.unparse(node))}\n+", "", text)
         del self.definitions[name]  # it goes after what it refers to
         self.definitions[name] = text
 
@@ -68,6 +71,10 @@ class Preamble:
             start, _, name = line.rpartition(" ") if line.startswith("from") else (line, "", "")
             names.setdefault(start, []).append(name)
         return "\n".join(f"{start} {', '.join(taken)}".rstrip() for start, taken in names.items())
+
+
+def _home(statement: ast.ImportFrom, module: str) -> str:
+    return resolve_name("." * statement.level + (statement.module or ""), sys.modules[module].__package__)
 
 
 @cache
