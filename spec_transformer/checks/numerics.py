@@ -163,7 +163,8 @@ def layout_of_gradients(subject: Subject, case: Case) -> None:
 
     for name in inputs.tensors():
         if (got := strided.get(name)) is not None and (want := plain[name]) is not None:
-            what = f"a transposed incoming gradient moved that of `{subject.convention.roles.get(name, name)}` at {{place}}"
+            parameter = subject.convention.roles.get(name, name)
+            what = f"a transposed incoming gradient moved that of `{parameter}` at {{place}}"
             compare(got, want, what, subject.dtype, rounding)
 
 
