@@ -38,7 +38,7 @@ def gradients(subject: Subject, inputs: Inputs, upstream: Callable[[Tensor], Ten
         require(subject.profile.value("returns") != "bias", "nothing in it takes a gradient")
         raise Violation("Its output has no gradient at all.", "The output is detached from the graph.", part="")
     try:
-        out.backward(upstream(out))
+        (out * upstream(out)).sum().backward()  # passing the gradient to backward() would import sympy
         return {name: leaf.grad for name, leaf in leaves.items()}
     except NotImplementedError as error:
         raise Inapplicable("it has no backward pass") from error

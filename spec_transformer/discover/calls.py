@@ -38,7 +38,7 @@ def find_call(draft: Draft) -> Subject:
     """The first layout that mixes positions and not samples, or else the one nearest to that."""
     found: list[tuple[tuple[int, ...], Subject]] = []
     for streams, layout in _inputs(draft):
-        subject = _first_that_runs(draft, streams, layout)
+        subject = _first_that_runs(draft, streams, layout, hurried=bool(found))
         if subject is None:
             continue
         mixed = _mixes(subject)
@@ -85,7 +85,8 @@ def _inputs(draft: Draft) -> Iterator[tuple[list[Stream], Layout]]:
         yield from (([draft.tokens()], layout) for layout in draft.layouts(TOKEN_LAYOUTS))
 
 
-def _first_that_runs(draft: Draft, streams: list[Stream], layout: Layout) -> Subject | None:
+def _first_that_runs(draft: Draft, streams: list[Stream], layout: Layout, hurried: bool) -> Subject | None:
+    """`hurried` says that another layout runs already."""
     signature, kind = draft.signature, draft.profile.value("kind")
     keys = signature.first("keys")
     qkv = kind == "attention-function" or bool(keys and signature.first("values"))
@@ -110,7 +111,7 @@ def _first_that_runs(draft: Draft, streams: list[Stream], layout: Layout) -> Sub
         if (read := with_reader(draft, subject)) is not None:
             return _best_tables(read, extras)
         errors = [str(error) for error in draft.errors[before:]]
-        if len(errors) >= PATIENCE and len(set(errors)) == 1:
+        if len(errors) >= PATIENCE and (hurried or len(set(errors)) == 1):
             break
     return None
 

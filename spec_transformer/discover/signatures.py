@@ -39,7 +39,11 @@ def entry_point(obj: Any, method: str = "") -> Any:
 
 def parameters(function: Any) -> list[Parameter]:
     """Its named parameters. torch's built-in operators have no signature, only a schema."""
-    if inspect.isbuiltin(function) and hasattr(torch.ops.aten, function.__name__):
+    if (
+        inspect.isbuiltin(function)
+        and str(function.__module__).startswith("torch")
+        and hasattr(torch.ops.aten, function.__name__)
+    ):
         schema = getattr(torch.ops.aten, function.__name__).default._schema
         return [
             Parameter(a.name, a.default_value if a.has_default_value() else REQUIRED, positional=not a.kwarg_only)

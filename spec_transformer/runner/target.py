@@ -1,5 +1,6 @@
 """One target from its name to its report, in this process."""
 
+import os
 import random
 import time
 import warnings
@@ -153,6 +154,8 @@ def leaving_no_trace() -> Iterator[None]:
     devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
     with torch.random.fork_rng(devices), torch.inference_mode(False), torch.enable_grad(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
+        if "OMP_NUM_THREADS" not in os.environ:  # on tensors this small, threads only wait for each other
+            torch.set_num_threads(1)
         torch.set_float32_matmul_precision("highest")
         torch.backends.cudnn.allow_tf32 = False
         try:
