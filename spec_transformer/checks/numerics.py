@@ -39,6 +39,21 @@ def _rms(x: Tensor) -> float:
     return x.double().square().mean().sqrt().item()
 
 
+@check("numerics.precision", IN_FLOAT32, structural=True)
+def stays_in_float32(subject: Subject, case: Case) -> None:
+    """A wider copy would round to 16 bits at the same place, and so agree."""
+    trace = trace_of(subject, case)
+    used = (node for node in trace.nodes if any(node.bit & out.ancestors for out in trace.returned))
+    for node in (node for node in used if node.value.dtype in HALVES and node.parents):
+        wide = node.parents[0].value
+        cast = wide.dtype == torch.float32 and wide.shape == node.value.shape
+        if cast and (error := largest(gap(node.value, wide))) > MULTIPLE * floor(wide, torch.float32):
+            cause = f"It is cast to {_name(node.value.dtype)} on the way."
+            raise Violation(
+                f"In float32, a tensor is rounded by {error:.2g}.", cause, node.module, node.where, root=True
+            )
+
+
 @check("numerics.precision", PLAIN_FUNCTION)
 def precision(subject: Subject, case: Case) -> None:
     """By root mean square, which is steadier than the maximum and so allows a smaller multiple."""
@@ -75,21 +90,6 @@ def precision_against_itself(subject: Subject, case: Case) -> None:
 
     what = f"in {_name(subject.dtype)}, {{place}} differs from the {_name(wide.dtype)} result"
     compare(subject(inputs), exact, what, subject.dtype, rounding)
-
-
-@check("numerics.precision", IN_FLOAT32, structural=True)
-def stays_in_float32(subject: Subject, case: Case) -> None:
-    """A wider copy would round to 16 bits at the same place, and so agree."""
-    trace = trace_of(subject, case)
-    used = (node for node in trace.nodes if any(node.bit & out.ancestors for out in trace.returned))
-    for node in (node for node in used if node.value.dtype in HALVES and node.parents):
-        wide = node.parents[0].value
-        cast = wide.dtype == torch.float32 and wide.shape == node.value.shape
-        if cast and (error := largest(gap(node.value, wide))) > MULTIPLE * floor(wide, torch.float32):
-            cause = f"It is cast to {_name(node.value.dtype)} on the way."
-            raise Violation(
-                f"In float32, a tensor is rounded by {error:.2g}.", cause, node.module, node.where, root=True
-            )
 
 
 @check(
