@@ -50,7 +50,7 @@ EXPLAINS: dict[str, list[str]] = {
     "cache.matches-full": ["cache.*", "mask.combines"],
     "residual.skip-path": ["grad.*"],
     "norm.affine": ["norm.*", "grad.*"],
-    "norm.statistics": ["numerics.*", "grad.matches-numeric"],
+    "norm.statistics": ["numerics.*", "batch.*", "grad.matches-numeric"],
     "mode.inputs-untouched": ["numerics.layout", "grad.*"],
     "loss.shift": ["loss.*"],
     "grad.matches-numeric": ["grad.*", "numerics.layout"],

@@ -122,7 +122,7 @@ def cut_gradient(subject: Subject, case: Case, way: Any, violation: Violation) -
         named = {
             name
             for site in sites(trace)
-            for name in ("queries", "keys", "values", "weights")
+            for name in ("queries", "keys", "values")
             if getattr(site, name).free & node.bit
         }
         what = f"The {named.pop()} are" if len(named) == 1 else "A tensor on this line is"

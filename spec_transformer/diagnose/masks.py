@@ -150,7 +150,14 @@ def _at_sites(subject: Subject, idle: Inputs, masked: Inputs, port: Port, violat
                 violation.part = _dropped_by(site, masked, subject)
                 violation.cause = f"`{port.name}` never reaches the attention in `{site.softmax.module}`."
             return
-    if causes and subject.pooled and not violation.cause:
+    hidden = ~masked.masks[port][0, 0].cpu()
+    unread = [site.matrix()[0, 0].cpu() == 0 for site, _ in causes]
+    shift = len(unread[0]) - len(hidden) if unread else 0
+    if shift > 0 and not violation.cause and not torch.equal(unread[0][shift:], hidden):
+        violation.cause = (
+            f"The mask is {shift} off: tokens are put in front of the sequence, and not in front of the mask."
+        )
+    elif unread and all(torch.equal(keys, hidden) for keys in unread) and subject.pooled and not violation.cause:
         violation.cause, violation.part = "Every attention is masked; it is the pooling that includes the padding.", ""
 
 
@@ -182,7 +189,8 @@ def _treatment(idle: Site, site: Site, port: Port) -> str:
     if not hidden.any():
         if torch.equal(weights(idle), weights(site)):
             return f"`{port.name}` never reaches the scores."
-        return "The mask is applied after the softmax, so hidden keys still take their share of the weight."
+        late = torch.equal(usual, one)
+        return "The mask is applied after the softmax, so hidden keys still take their share of the weight." * late
     fill, replaced = one[hidden].max().item(), torch.equal(one[hidden], two[hidden])
     if replaced and abs(fill) < 1e-3:
         return "Hidden scores become about 0, as by multiplying with the mask, and 0 still gets weight. Use -inf."
