@@ -83,3 +83,17 @@ def bench_accuracy(session: nox.Session) -> None:
     session.run("python", "-m", "benchmarks.gate", *busy, "--out", "reports/bench-gate-busy.json")
     session.run("python", "-m", "benchmarks.speed", "sweep")
     session.run("python", "-m", "benchmarks.speed", "asv")
+
+
+@nox.session
+def kill_matrix(session: nox.Session) -> None:
+    """Run every check against every planted fault, for reports/kill-matrix.*."""
+    install(session, "--editable", ".[hf]")
+    session.run("python", "-m", "conformance.matrix")
+
+
+@nox.session
+def verdict_speed(session: nox.Session) -> None:
+    """Time verdicts against the import of torch and against pytest-torch, for reports/verdict-speed.json."""
+    install(session, "--editable", ".[hf]", "pytest-torch[hf]==1.1.1")
+    session.run("python", "-m", "benchmarks.verdict", *session.posargs)
