@@ -16,7 +16,8 @@ PAGE = """\
 # Kill matrix
 
 Each fault is a small edit to correct code: the reference, the models in `conformance/specimens/`, or modules of torch
-and transformers. Every check runs on each, with seed 0. The faults and their labels were written by a model, together
+and transformers. Every check runs on each, with seed 0: at quick effort on the faults (at standard where the JSON says
+so), and at standard effort on the correct variants. The faults and their labels were written by a model, together
 with the checks, so they show that each check can fail and not how often real bugs are caught.
 
 - Faults caught: {caught} of {faults}.
@@ -25,8 +26,8 @@ with the checks, so they show that each check can fail and not how often real bu
 - Checks that catch at least one fault: {killing} of {checks}.
 - Correct variants that pass: {passed} of {variants}.
 
-`nox -s kill_matrix` wrote this with torch {torch} and transformers {transformers} on a CPU.
-[kill-matrix.json](kill-matrix.json) has the status of every check on every plant.
+`python -m conformance.matrix` wrote this with torch {torch} and transformers {transformers} on a CPU.
+[kill-matrix.json](kill-matrix.json) lists the checks that failed and passed on each; the others do not apply.
 
 ## Checks
 
