@@ -12,9 +12,8 @@ from ..primitives.reach import reaches, window_inputs
 from ..subject import Refused, Subject
 from ..subject.convention import OMIT
 from ..subject.modules import attributes, held, type_name
-from ..subject.routes import made_causal, routes
+from ..subject.routes import always_causal, made_causal, routes
 from .roles import Signature, constant
-from .search import attempt
 from .signatures import entry_point
 
 SEES_FUTURE = (
@@ -26,18 +25,26 @@ FAINT = 0.01  # a future this much weaker than the past is a leak, not a design
 
 def vet_causal_flag(subject: Subject) -> Subject:
     """In torch.nn's modules, and in code that wraps them, the flag only vouches for the mask that comes with it."""
-    name = subject.convention.roles.get("causal")
-    if name is None:
+    convention = subject.convention
+    if "causal" not in convention.roles:
         return subject
-    alone = attempt(subject, replace(subject.draw(subject.probe), causal=True))
-    if alone is not None and not str(getattr(entry_point(subject.obj), "__module__", "")).startswith(
-        "torch.nn.modules"
-    ):
+    try:
+        subject(replace(subject.draw(subject.probe), causal=True))
+        if not str(getattr(entry_point(subject.obj), "__module__", "")).startswith("torch.nn.modules"):
+            return subject
+    except Refused as error:
+        if not any(port.per_query for port in subject.ports):
+            subject.problems["causal"] = f"setting `{convention.roles['causal']}` raises {error}"
+    roles = {found: parameter for found, parameter in convention.roles.items() if found != "causal"}
+    return replace(subject, convention=replace(convention, roles=roles), facts={**subject.facts, "causal_hint": True})
+
+
+def without_causal_memory(subject: Subject) -> Subject:
+    """Over a second sequence, where "later" begins is a convention. Only the reference can allow for both."""
+    if not (subject.bare and always_causal(subject)):
         return subject
-    roles = {found: parameter for found, parameter in subject.convention.roles.items() if found != "causal"}
-    return replace(
-        subject, convention=replace(subject.convention, roles=roles), facts={**subject.facts, "causal_hint": True}
-    )
+    ports = tuple(port for port in subject.ports if not port.memory)
+    return replace(subject, ports=ports, memory=subject.memory if subject.headed else None)
 
 
 def find_causal(subject: Subject, signature: Signature, names: list[str]) -> list[str]:

@@ -1,5 +1,6 @@
 """Finding how to call position code, and making whatever it returns act on the input."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -10,7 +11,7 @@ from torch import Tensor
 from ..data.names import role, says
 from ..subject import Refused, Stream, Subject
 from ..subject.caches import Protocol
-from ..subject.convention import Convention, Supplier, leaves
+from ..subject.convention import Convention, Output, Supplier, leaves
 from ..subject.modules import weights
 from ..subject.positions import Reader
 from ..subject.tables import Table
@@ -50,51 +51,35 @@ def _keeps_lengths(out: Tensor) -> bool:
     return alike(out.norm(dim=-1), out.norm(dim=-1)[:, :1].expand(out.shape[:-1]))
 
 
+def _streams(draft: Draft, headed: bool, stated: int | None) -> list[Stream]:
+    """Rotary code may be built for the head's width or half of it, and other code may take tokens."""
+    if headed:
+        streams = [Stream(width=stated), Stream(width=draft.sizes.head_width), *draft.features()]
+        return streams + [Stream(width=2 * stream.width) for stream in streams if stream.width]
+    return [draft.tokens(), *draft.features()] if token_tables(draft.built.obj) else [*draft.features(), draft.tokens()]
+
+
 def _candidates(draft: Draft, names: list[str]) -> Iterator[Subject]:
+    """For each method, layout and form of table, the first way that runs."""
     obj, rotary = draft.built.obj, says("rotary", *names) or draft.profile.value("position") == "rotary"
+    stated = draft.profile.value("width") or draft.facts.get("head_width") or draft.facts.get("width")
+    width = stated or draft.sizes.head_width
     for method in [draft.profile.value("method")] if "method" in draft.profile else [*methods(obj, "rotate"), ""]:
         signature = _signature(obj, method)
         headed = rotary or bool(signature.first("keys") or signature.having("table"))
-        stated = draft.profile.value("width") or draft.facts.get("head_width") or draft.facts.get("width")
-        streams = (
-            [Stream(width=stated), Stream(width=draft.sizes.head_width), *draft.features()]
-            if headed
-            else draft.features()
-        )
-        streams += [Stream(width=2 * stream.width) for stream in streams if stream.width and headed]
-        streams = (
-            [draft.tokens(), *streams]
-            if token_tables(obj) and not headed
-            else [*streams, *[draft.tokens()] * (not headed)]
-        )
-        width = stated or draft.sizes.head_width
-        tables = table_suppliers(
-            [p for p in signature.having("table") if p.required],
-            obj,
-            replace(draft.sizes, width=width * draft.sizes.heads),
-        )
-        for layout in draft.layouts(HEADED if headed else PLAIN):
-            for description, supplied in tables.items():
-                for stream, counted in likeliest_first(
-                    [Stream(width=width)] if description else streams, _counters(signature)
-                ):
-                    plain = roles.plain_suppliers(signature, layout, draft.sizes, width)
-                    convention = Convention(
-                        signature.order,
-                        signature.by_role,
-                        layout,
-                        Reader("sum", layout),
-                        None,
-                        plain | supplied | counted,
-                        repeats_x=True,
-                        method=method,
-                    )
-                    subject = _classify(draft, draft.subject(convention, stream, 7, headed=headed), rotary, names)
-                    if subject:
-                        if description:
-                            subject.profile.note("tables", description, "probed")
-                        yield subject
-                        break
+        wanted = [p for p in signature.having("table") if p.required]
+        tables = table_suppliers(wanted, obj, replace(draft.sizes, width=width * draft.sizes.heads))
+        streams = [Stream(width=width)] if wanted else _streams(draft, headed, stated)
+        for layout, description in itertools.product(draft.layouts(HEADED if headed else PLAIN), tables):
+            supplied = roles.plain_suppliers(signature, layout, draft.sizes, width) | tables[description]
+            base = Convention(signature.order, signature.by_role, layout, Output(), repeats_x=True, method=method)
+            for stream, counted in likeliest_first(streams, _counters(signature)):
+                trial = draft.subject(base.supplying(**supplied | counted), stream, 7, headed)
+                if subject := _classify(draft, trial, rotary, names):
+                    if description:
+                        subject.profile.note("tables", description, "probed")
+                    yield subject
+                    break
 
 
 def _signature(obj: Any, method: str) -> Signature:
@@ -149,7 +134,7 @@ def _classify(draft: Draft, subject: Subject, rotary: bool, names: list[str]) ->
         reader = Reader("bias", convention.layout)
     else:
         sines_first = rotary and len(first) > 1 and bool(first[0].flatten()[0].abs() < first[1].flatten()[0].abs())
-        reader = Reader("angles" if rotary else "table", convention.layout, paired=sines_first)
+        reader = Reader("angles" if rotary else "table", convention.layout, sines_first=sines_first)
     if reader(raws[0], inputs) is None:
         return None
     subject.profile.note("returns", reader.returns, "probed")

@@ -23,6 +23,10 @@ from .search import alike, attempt
 
 def find_traits(subject: Subject, signature: Signature, names: list[str]) -> None:
     profile = subject.profile
+    used = {*subject.convention.suppliers, *(slot.name for port in subject.ports for slot in port.slots)}
+    idle = [p.name for p in signature.having(None, "other", "bias", "condition", "table") if p.default is None]
+    if untried := [name for name in idle if name not in used]:
+        profile.note("untried", ", ".join(untried), "probed")
     if "base" in subject.facts:
         profile.note("base", "free" if subject.facts.get("stretched") else float(subject.facts["base"]), "config")
     if subject.kind == "norm":

@@ -45,6 +45,9 @@ def check_target(
         start = time.perf_counter()
         with leaving_no_trace():
             report = _report(replace(target, name=name), options, progress or (lambda step: None), live)
+        for result in report.results if options.scripts else []:
+            if result.status == "fail" and not (result.follows or result.script):
+                report.notes.append(f"No standalone script could be made for {result.id}. Use its replay command.")
         yield replace(report, seconds=time.perf_counter() - start)
 
 

@@ -18,6 +18,7 @@ class Reader:
     returns: str
     layout: Layout
     paired: bool = False  # it returns queries and keys; they come out as twice the heads
+    sines_first: bool = False
 
     def __call__(self, raw: Any, inputs: Inputs) -> Tensor | None:
         tensors = [t for _, t in leaves(raw) if isinstance(t, Tensor) and (t.is_floating_point() or t.is_complex())]
@@ -63,7 +64,7 @@ class Reader:
         cos, sin = (self._rows(table, inputs) for table in pair)
         if cos is None or sin is None:
             return None
-        if self.paired:
+        if self.sines_first:
             cos, sin = sin, cos
         if torch.equal(*cos.chunk(2, -1)) and cos.size(-1) % 2 == 0:
             cos, sin = cos.chunk(2, -1)[0], sin.chunk(2, -1)[1]
