@@ -87,14 +87,13 @@ def per_sample(subject: Subject, case: Case) -> None:
 
 
 def families(subject: Subject) -> list[str]:
-    """A LayerNorm with no shift may be an RMSNorm: T5 named it so, and much code follows."""
-    name, stated = type_name(subject.obj), subject.profile.value("norm")
-    stated = stated or ("rms" if says("rms", name) else "layer" if says("layer_norm", name) else None)
-    shifts = any(says("shift", key) for key in weights(subject.obj))
-    named = not subject.profile.get("norm") or subject.profile["norm"].origin == "name"
-    if stated == "layer" and named and not shifts and weights(subject.obj):
-        return ["layer", "rms"]
-    return [stated] if stated in ("layer", "rms") else list(FAMILIES)
+    """The formulas that it may follow. A part has only its name, and with no shift a LayerNorm may be an RMSNorm."""
+    name, held = type_name(subject.obj), weights(subject.obj)
+    if (stated := subject.profile.value("norm") or ("rms" if says("rms", name) else None)) in ("layer", "rms"):
+        return [stated]
+    if stated is None and says("layer_norm", name):
+        return ["layer", "rms"] if held and not says("shift", *held) else ["layer"]
+    return list(FAMILIES)
 
 
 def group_width(subject: Subject, inputs: Inputs) -> int:

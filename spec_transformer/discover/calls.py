@@ -182,8 +182,6 @@ def _settle(draft: Draft, subject: Subject) -> Subject:
     )
     if not isinstance(layout, Patches):
         profile.note("layout", layout.axes, "config" if "batch_first" in draft.facts else "probed")
-    if subject.kind in ("model", "layer"):
-        profile.note("output", "sequence", "probed")
     return replace(subject, lengths=find_lengths(subject, isinstance(layout, Patches)))
 
 

@@ -22,11 +22,11 @@ def with_reader(draft: Draft, subject: Subject) -> Subject | None:
         draft.errors.append(error)
         return None
     reader = _per_position(subject, raw, inputs)
-    if (reader is None or reader.index) and _pools(draft, subject, raw, inputs):
+    if (reader is None or reader.index) and _pools(subject, raw, inputs):
         if full := _full_given_labels(draft, subject, inputs):
             return full
-        subject.profile.note("output", "pooled", "probed")
-        return subject
+        if subject.profile.note("output", "pooled", "probed") == "pooled":
+            return subject
     if reader is None:
         draft.errors.append(misshapen(subject.convention.arguments(inputs, subject.dtype), raw))
         return None
@@ -42,9 +42,9 @@ def _per_position(subject: Subject, raw: Any, inputs: Inputs) -> Output | None:
     return min(fitting, key=lambda entry: entry[0])[1] if fitting else None
 
 
-def _pools(draft: Draft, subject: Subject, raw: Any, inputs: Inputs) -> bool:
+def _pools(subject: Subject, raw: Any, inputs: Inputs) -> bool:
     pooled = Output()(raw, inputs)
-    if pooled is None or subject.kind not in ("model", "layer") or draft.profile.value("output") == "sequence":
+    if pooled is None or subject.kind not in ("model", "layer"):
         return False
     first = next(tensor for tensor in float_tensors(raw) if tensor.ndim)
     return isinstance(subject.convention.layout, Patches) or pooled.size(-1) in (1, first.size(-1))

@@ -16,7 +16,7 @@ from ..primitives.recover import recovered_weights
 from ..primitives.signals import position_signal
 from ..primitives.stream import is_norm, merges, placement
 from ..subject import Refused, Subject
-from ..subject.modules import type_name
+from ..subject.modules import type_name, weights
 from .roles import Signature, per_feature
 from .search import alike, attempt
 
@@ -27,12 +27,12 @@ def find_traits(subject: Subject, signature: Signature, names: list[str]) -> Non
     idle = [p.name for p in signature.having(None, "other", "bias", "condition", "table") if p.default is None]
     if untried := [name for name in idle if name not in used]:
         profile.note("untried", ", ".join(untried), "probed")
+    if subject.kind in ("model", "layer"):
+        profile.note("output", "sequence", "probed")
     if "base" in subject.facts:
         profile.note("base", "free" if subject.facts.get("stretched") else float(subject.facts["base"]), "config")
     if subject.kind == "norm":
-        family = next((family for family in ("rms", "cosine") if says(family, *names)), None)
-        if family or says("layer_norm", *names):
-            profile.note("norm", family or "layer", "name")
+        _norm_traits(subject, names)
     elif subject.kind == "attention-function":
         _function_traits(subject, signature, names)
     elif subject.kind != "position":
@@ -50,6 +50,17 @@ def neutral_gain(subject: Subject) -> Subject:
     zeroed = replace(subject, convention=subject.convention.supplying(**{name: per_feature(0.0)}))
     out = attempt(zeroed, subject.draw(subject.probe))
     return zeroed if out is not None and out.any() and not alike(out, subject(subject.draw(subject.probe))) else subject
+
+
+def _norm_traits(subject: Subject, names: list[str]) -> None:
+    """A LayerNorm with a gain and no shift may be an RMSNorm: T5 named it so, and much code follows."""
+    held, inputs = weights(subject.obj), subject.draw(subject.probe)
+    if family := next((family for family in ("rms", "cosine") if says(family, *names)), None):
+        subject.profile.note("norm", family, "name")
+    elif says("layer_norm", *names):
+        if held and not says("shift", *held) and not alike(subject(inputs.map(lambda t: t + 1)), subject(inputs)):
+            subject.profile.note("norm", "rms", "probed")
+        subject.profile.note("norm", "layer", "name")
 
 
 def _function_traits(subject: Subject, signature: Signature, names: list[str]) -> None:
