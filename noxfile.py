@@ -8,6 +8,7 @@ from pathlib import Path
 import nox
 
 nox.options.sessions = ["tests", "lint", "types"]
+nox.options.default_venv_backend = "virtualenv"  # pip, so that its configuration decides which torch is installed
 TORCH = "torch==2.13.0"
 
 

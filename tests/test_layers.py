@@ -37,7 +37,7 @@ def imported_layers(path):
             yield from [node.module.split(".")[0]] if node.module else (alias.name for alias in node.names)
 
 
-@pytest.mark.parametrize("layer", HEIGHT)
+@pytest.mark.parametrize("layer", sorted(HEIGHT))
 def test_imports_run_down(layer):
     files = list((PACKAGE / layer).rglob("*.py"))
     upward = {
