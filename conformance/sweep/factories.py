@@ -25,9 +25,8 @@ class CachingDecoder(nn.Module):
     def forward(self, x, mask=None, cache=None):
         if cache is None:
             return self.inner(x, mask=mask)
-        logits, cache["past"] = self.inner(
-            x, self_attn_kv_mask=mask, cache=cache.get("past"), input_not_include_cache=True, return_intermediates=True
-        )
+        step = {"cache": cache.get("past"), "cache_age": x.size(1), "input_not_include_cache": True}
+        logits, cache["past"] = self.inner(x, self_attn_kv_mask=mask, return_intermediates=True, **step)
         return logits
 
 

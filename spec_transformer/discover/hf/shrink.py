@@ -34,7 +34,7 @@ def small_fields(config: Any, sizes: Sizes) -> Fields:
     if "head_dim" in chosen and fields["head_dim"] == fields.get("qk_rope_head_dim"):
         chosen["head_dim"] = small["qk_rope_head_dim"]
     for name in config.sub_configs:
-        if hasattr(part := getattr(config, name, None), "to_dict"):
+        if (part := getattr(config, name, None)) is not None and hasattr(part, "to_dict"):
             chosen[name] = ({"model_type": part.model_type} if part.model_type else {}) | small_fields(part, sizes)
     return merged(chosen, RULES["type"].get(config.model_type, {}))
 
