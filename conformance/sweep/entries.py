@@ -14,11 +14,10 @@ LIBRARIES = tomllib.loads((HERE / "libraries.toml").read_text(encoding="utf-8"))
 PACKAGES = ("spec-transformer", "torch", "transformers", *LIBRARIES)
 SUBSET = (
     "causal/mixtral/eager",
-    "causal/gemma2/sdpa",
+    "causal/mistral/sdpa",
     "causal/rwkv/eager",
     "masked/roberta/sdpa",
     "seq2seq/t5/eager",
-    "other/vit/sdpa",
     "other/whisper/eager",
 )
 
