@@ -4,6 +4,7 @@ import json
 import signal
 import subprocess
 import time
+from functools import partial
 
 import psutil
 import pytest
@@ -45,7 +46,10 @@ def test_stopping_leaves_no_child_and_the_old_report(tmp_path, stop):
     (tmp_path / "train.py").write_text(TRAINING)
     (tmp_path / "r.json").write_text("old")
     words = ["check", "train.py:A", "train.py:B", "--json", "r.json"]
-    with subprocess.Popen([*COMMAND, *words], cwd=tmp_path, stderr=subprocess.PIPE, text=True) as parent:
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background jobs inherit SIGINT as ignored
+    with subprocess.Popen(
+        [*COMMAND, *words], cwd=tmp_path, stderr=subprocess.PIPE, text=True, preexec_fn=heed
+    ) as parent:
         while not (tmp_path / "started").exists() and parent.poll() is None:
             time.sleep(0.05)
         children = psutil.Process(parent.pid).children(recursive=True)
