@@ -14,6 +14,7 @@ from ..primitives.tolerance import largest
 from ..subject import Lengths, Slot, Stream, Subject
 from ..subject.convention import Convention, Output, Supplier
 from ..subject.layouts import FUNCTION_LAYOUTS, MODULE_LAYOUTS, PACKED_LAYOUTS, TOKEN_LAYOUTS, Layout, Patches
+from ..subject.modules import attributes
 from ..subject.tables import Table
 from . import roles
 from .draft import Draft, Uncallable
@@ -203,7 +204,9 @@ def _optional_memory(draft: Draft, subject: Subject) -> Subject:
         if out is not None:
             if subject.bare:
                 return other
-            if says("cross", *subject.modules):  # without a memory, that sublayer may attend to the input, unmasked
-                return replace(other, needs_memory=True)
+            flags = {name: value for m in subject.modules.values() for name, value in attributes(m).items()}
+            switched_off = any(value is False and says("cross", name) for name, value in flags.items())
+            if says("cross", *subject.modules) and not switched_off:
+                return replace(other, needs_memory=True)  # or that sublayer may attend to the input, unmasked
             return subject if alike(out, subject(subject.draw(subject.probe))) else other
     return subject
