@@ -36,9 +36,9 @@ def test_a_finding_covers_only_its_own_entries_and_checks():
 
 
 def test_a_crash_is_a_result():
-    with Worker() as worker:
+    with Worker(env={"PYTHONPATH": str(ROOT)}) as worker:
         run = attempt(entries()[0], lambda: worker, "sys:exit")
-    assert run.verdict == "error"
+    assert "called exit" in run.error
     assert triaged(run).untriaged
 
 

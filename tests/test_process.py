@@ -122,3 +122,8 @@ def test_a_worker_does_not_outlive_a_killed_parent():
         pid = int(parent.stdout.readline())
         os.kill(parent.pid, signal.SIGKILL)
     assert has_ended(pid)
+
+
+def test_a_request_that_the_worker_cannot_read_is_an_error_at_once():
+    with Worker() as worker, pytest.raises(WorkerLost, match="could not read its request"):
+        worker.call("builtins:id", test_a_request_that_the_worker_cannot_read_is_an_error_at_once, timeout=60)

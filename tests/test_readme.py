@@ -12,7 +12,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def without_measurements(text):
-    return re.sub(r"by [\d.]+; rounding explains [\de-]+", "", text).split()
+    return re.sub(r"by [\d.]+; rounding explains [\de-]+", "", " ".join(text.split())).split()
 
 
 def test_the_failure_shown_is_what_the_command_prints():

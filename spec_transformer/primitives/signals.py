@@ -52,7 +52,7 @@ def rotates(site: Site, operand: Node) -> bool:
 
 def _is_wave(trace: Trace, table: Node) -> bool:
     """Computed by sin or cos, complex, or stored: then its values lie in [-1, 1] and are not all whole."""
-    if table.value.is_complex() or any(node.name in ("sin", "cos") for node in trace.among(table.ancestors)):
+    if table.value.is_complex() or any(node.name in ("sin", "cos") for node in trace.among(table.free)):
         return True
     derived = table.learned or any(node.sources for node in trace.among(table.ancestors))  # as a quantiser's steps are
     return not derived and bool(table.value.abs().max() <= 1.5 and (table.value % 1 != 0).any())

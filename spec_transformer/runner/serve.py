@@ -72,7 +72,10 @@ def _send(kind: str, value: object) -> None:
 
 def _listen(requests: IO[bytes], deliver: Callable[[Any], None]) -> None:
     """A worker does not outlive its parent, even one that was killed outright."""
-    read_messages(requests, deliver)
+    try:
+        read_messages(requests, deliver)
+    except Exception as error:  # unheard, the caller would wait out its time limit
+        _send("broken", f"could not read its request ({type(error).__name__}: {error})")
     if sys.platform != "win32":
         os.killpg(0, signal.SIGKILL)
     os._exit(0)
