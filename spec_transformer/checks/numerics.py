@@ -56,8 +56,11 @@ def stays_in_float32(subject: Subject, case: Case) -> None:
 
 @check("numerics.precision", PLAIN_FUNCTION)
 def precision(subject: Subject, case: Case) -> None:
-    """By root mean square, which is steadier than the maximum and so allows a smaller multiple."""
-    inputs, _ = dressed(subject, case, None, flag=True)
+    """By root mean square, which is steadier than the maximum and so allows a smaller multiple.
+
+    In float32 an error that only the causal flag brings is the mask's, and attention.matches-reference reports it.
+    """
+    inputs, _ = dressed(subject, case, None, flag=subject.dtype.itemsize < 4)
     expected, out = oracle(subject, inputs), subject(inputs)
     exact, name = expected(torch.float64), _name(subject.dtype)
     require(out.shape == exact.shape, "its output has the wrong shape")

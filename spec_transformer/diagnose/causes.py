@@ -36,3 +36,5 @@ def explain(check: Check, subject: Subject, case: Case, violation: Violation) ->
     for explainer in EXPLAINERS.get(check.id, ()):
         with suppress(Refused, Inapplicable, Untestable):
             explainer(subject, case, check.way(subject, case), violation)
+    if violation.picture and violation.picture.observed == violation.picture.expected:
+        violation.picture = None  # the fault needs other inputs than those that were drawn
