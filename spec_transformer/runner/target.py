@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy
 import torch
 
+from ..data.catalogue import select
 from ..data.errors import NoVerdict
 from ..data.names import role, words
 from ..data.request import Options, Target
@@ -24,6 +25,7 @@ from ..subject import Refused, Subject
 from .engine import Engine, internal_error
 
 Progress = Callable[[str], None]
+COSTLY = ("grad", "numerics.precision")
 MOST_MAPS, MOST_HEADS = 6, 8
 
 
@@ -44,11 +46,29 @@ def check_target(
     for name in names:
         start = time.perf_counter()
         with leaving_no_trace():
-            report = _report(replace(target, name=name), options, progress or (lambda step: None), live)
+            hub_weights = options.pretrained and live is None and name.startswith("hf:")
+            run = _report_on_real_weights if hub_weights else _report
+            report = run(replace(target, name=name), options, progress or (lambda step: None), live)
         for result in report.results if options.scripts else []:
             if result.status == "fail" and not (result.follows or result.script):
                 report.notes.append(f"No standalone script could be made for {result.id}. Use its replay command.")
         yield replace(report, seconds=time.perf_counter() - start)
+
+
+def _report_on_real_weights(target: Target, options: Options, progress: Progress, live: object) -> TargetReport:
+    """Gradients and float64 would take several times the weights' memory, so those checks get the small build."""
+    ids = select(options.only)
+    costly = tuple(id for id in select(COSTLY) if id in ids)
+    if not costly or len(costly) == len(ids):
+        return _report(target, options, progress, live)
+    report = _report(target, replace(options, only=tuple(id for id in ids if id not in costly)), progress, live)
+    small = report if report.error else _report(target, replace(options, only=costly, pretrained=False), progress, live)
+    results = sorted([*report.results, *small.results], key=lambda result: ids.index(result.id))
+    notes = [
+        *report.notes,
+        f"{', '.join(costly)} ran on the small build. Name them alone with --only to use the real weights.",
+    ]
+    return report if report.error else replace(report, results=results, notes=notes, error=small.error)
 
 
 def _report(target: Target, options: Options, progress: Progress, live: object) -> TargetReport:
