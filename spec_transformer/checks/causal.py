@@ -64,9 +64,12 @@ def attends_to_itself(subject: Subject, case: Case, route: Route) -> None:
         if route == "itself"
         else record(subject, made_causal(subject, subject.draw(case), route))
     )
-    for site in (site for site in sites_in(subject, trace) if "x" in site.keys.sources):
+    own = [site for site in sites_in(subject, trace) if "x" in site.keys.sources]
+    square = [site for site in own if site.matrix().shape[1:] == (case.length, case.length)]
+    require(square, "its weights are not one per pair of positions")
+    for site in square:
         reads = (site.matrix() > 0).any(0).cpu()
-        if reads.shape == (case.length, case.length) and not reads.diagonal()[1:].any() and reads.diagonal(-1).all():
+        if not reads.diagonal()[1:].any() and reads.diagonal(-1).all():
             cause = "The mask hides the diagonal: it is off by one, and the first position has nothing to read."
             raise site.violation(
                 "No position gives weight to itself.",

@@ -143,11 +143,13 @@ def inner_relative(subject: Subject, case: Case) -> None:
     if not turning and subject.profile.stated("position"):
         raise Violation("Neither queries nor keys are rotated.", part="")
     require(turning, "it has no rotary encoding")
+    compared = 0
     for site in turning:
         same = same_at_every_position(site, generator(case))
         scores = score_matrices(site, same)[..., : case.length]
         if scores.size(1) != scores.size(2):
             continue
+        compared += 1
         still = [name for name, node in (("queries", site.queries), ("keys", site.keys)) if not rotates(site, node)]
         if not any(varies(matrix) for matrix in (scores / largest(scores)).round(decimals=4)):
             raise site.violation(
@@ -160,6 +162,7 @@ def inner_relative(subject: Subject, case: Case) -> None:
         except Violation as violation:
             cause = f"The {still[0]} are not rotated." if still else _uneven(site, same)
             raise site.violation(violation.seen, cause, at=site.scores.node) from None
+    require(compared, "its tokens are regrouped into blocks before attention")
 
 
 def _uneven(site: Site, same: dict[Node, Tensor]) -> str:
