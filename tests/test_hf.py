@@ -5,12 +5,15 @@ import json
 import pytest
 import torch
 import transformers
+from safetensors.torch import save_file
 
 import spec_transformer
 from spec_transformer.data.errors import NoVerdict
 from spec_transformer.data.request import Options
 from spec_transformer.discover import hf
 from spec_transformer.discover.build import Built
+from spec_transformer.discover.hf.layers import Layers
+from spec_transformer.discover.hf.shrink import RULES
 from spec_transformer.discover.sizes import Sizes
 
 TINY = {"vocab_size": 40, "hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 24}
@@ -40,6 +43,12 @@ def test_shrinking_keeps_each_kind_of_layer_and_a_window_to_cross():
     assert built.entries["scale"].value == built.obj.config.query_pre_attn_scalar**-0.5
 
 
+def test_kept_layers_are_numbered_anew():
+    fields = {"num_hidden_layers": 6, "layer_types": ["a", "a", "a", "b", "a", "a"], "moe_layers": [5]}
+    kept = Layers.read(fields, RULES["layers"]).thinned(least=2)
+    assert (kept.count, kept.settings, kept.indices) == (3, {"layer_types": ["a", "b", "a"]}, {"moe_layers": [2]})
+
+
 @pytest.mark.parametrize("kind", ["llama", "t5", "mamba2", "gemma3"])
 def test_the_text_rebuilds_the_model(kind):
     built = build(kind, attn_implementation="eager")
@@ -50,11 +59,10 @@ def test_the_text_rebuilds_the_model(kind):
 
 
 def test_arguments_choose_fields_and_the_task():
-    masked, causal = build("bert"), build("bert", task="causal", num_hidden_layers=3)
-    assert [(b.entries["causal"].value, b.entries["loss_shift"].value) for b in (masked, causal)] == [
-        (False, 0),
-        (True, 1),
-    ]
+    masked = build("bert")
+    assert (masked.entries["causal"].value, masked.entries["loss_shift"].value) == (False, 0)
+    causal = build("bert", task="causal", num_hidden_layers=3)
+    assert (causal.entries["causal"].value, causal.entries["loss_shift"].value) == (True, 1)
     assert len(causal.obj.bert.encoder.layer) == 3
 
 
@@ -62,6 +70,21 @@ def test_pretrained_loads_the_saved_weights(tmp_path):
     saved = transformers.LlamaForCausalLM(transformers.LlamaConfig(**TINY))
     saved.save_pretrained(tmp_path)
     assert torch.equal(build(tmp_path, Options(pretrained=True)).obj.lm_head.weight, saved.lm_head.weight)
+
+
+def test_pretrained_refuses_a_checkpoint_whose_weights_would_be_random(tmp_path):
+    saved = transformers.LlamaForCausalLM(transformers.LlamaConfig(**TINY))
+    saved.config.save_pretrained(tmp_path)
+    save_file({f"module.{name}": weight for name, weight in saved.state_dict().items()}, tmp_path / "model.safetensors")
+    with pytest.raises(NoVerdict, match="lacks 12 of the 12 weights"):
+        build(tmp_path, Options(pretrained=True))
+
+
+def test_a_folder_may_be_named_from_home(tmp_path, monkeypatch):
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path))
+    transformers.LlamaConfig(rms_norm_eps=1e-3).save_pretrained(tmp_path / "my model")
+    assert build("~/my model").obj.config.rms_norm_eps == 1e-3
 
 
 def test_remote_code_runs_only_when_trusted(tmp_path, monkeypatch):

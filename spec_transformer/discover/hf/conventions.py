@@ -1,55 +1,45 @@
-"""How every transformers model is called, and what its config says that it is meant to do."""
+"""How every transformers model is called."""
 
 import inspect
 import re
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
 from ...data.profile import Entry
 from ...subject import Stream
 from ..build import Built
-from .tasks import LIBRARY, offered, task_of
+from .fields import LIBRARY, stated_facts, stated_scale, states_causal
+from .tasks import task_of
 
 IGNORED_LABEL = -100
+FRAMES_PER_POSITION = 2  # Whisper's convolutions halve the length of the audio
 
 
 def recognise(built: Built) -> Built:
-    """Adds the library's conventions to one of its models. Anything else is returned as it is."""
+    """Add the library's conventions to one of its models. Anything else is returned as it is."""
     model = built.obj
-    if not _is_model(model):
+    if not _has_library_forward(model):
         return built
-    taken = inspect.signature(model.forward).parameters
-    task, config = task_of(model), model.config.get_text_config()
-    speech = (
-        model.main_input_name == "input_features" and "decoder_input_ids" in taken and "num_mel_bins" in vars(config)
+    config = model.config.get_text_config()
+    parameters = inspect.signature(model.forward).parameters
+    medium = _medium(model, parameters)
+    if medium is None:
+        return built
+    usable = tuple(name for name in LIBRARY["parameters"][medium] + LIBRARY["parameters"]["any"] if name in parameters)
+    memory = None
+    if medium == "speech":
+        memory = Stream(width=config.num_mel_bins), "BDT", FRAMES_PER_POSITION * config.max_source_positions
+    return replace(
+        built,
+        facts=stated_facts(config, reads_images=medium == "image"),
+        entries=_entries(model, medium, usable) | built.entries,
+        only=usable,
+        memory=memory,
     )
-    image = model.main_input_name == "pixel_values" and "input_ids" not in taken
-    if not (speech or image or "input_ids" in taken):
-        return built
-    idle = {"pixel_values": not image, "input_features": not speech, "attention_mask": speech or image}
-    only = tuple(name for name in LIBRARY["parameters"] if name in taken and not idle.get(name))
-    facts = _facts(config, image)
-    known: dict[str, Any] = {"kind": "model", "input": "image" if image else "tokens", "pad_id": False}
-    known |= {} if image else {"layout": "BTD"}
-    for name in (name for name in only if name.endswith("mask")):
-        known |= {f"mask.{name}": "1=keep", f"mask_shape.{name}": "BK"}
-    stated = {"causal": _causal(model, config, task)} | _scale(config)
-    if "labels" in only and task != "base":
-        known |= {
-            "loss_shift": int(task != "masked" and "decoder_input_ids" not in only),
-            "ignored_label": IGNORED_LABEL,
-        }
-    if unused := _unused(model, task, image or speech):
-        known["unused"] = "+".join(f"{path}.*" for path in unused)
-    if not stated["causal"]:
-        known["cache"] = False
-    entries = {key: Entry(value, "known") for key, value in known.items()}
-    entries |= {key: Entry(value, "config") for key, value in stated.items()}
-    memory = (Stream(width=config.num_mel_bins), "BDT", 2 * config.max_source_positions) if speech else None
-    return replace(built, facts=facts, entries=entries | built.entries, only=only, memory=memory)
 
 
-def _is_model(obj: Any) -> bool:
+def _has_library_forward(obj: Any) -> bool:
     """A subclass that brings its own `forward` has its own conventions, unless it came with a hub model."""
     classes = type(obj).__mro__
     if not any(cls.__name__ == "PreTrainedModel" and cls.__module__.startswith("transformers.") for cls in classes):
@@ -58,53 +48,51 @@ def _is_model(obj: Any) -> bool:
     return owner.__module__.startswith(("transformers.", "transformers_modules."))
 
 
-def _facts(config: Any, image: bool) -> dict[str, Any]:
-    fields = config.to_dict()
-    facts = {}
-    for role, names in LIBRARY["facts"].items():
-        values = (fields.get(config.attribute_map.get(name, name)) for name in names)
-        value = next((value for value in values if type(value) in (int, float)), None)
-        if value is not None and (image or role not in ("image", "patch", "colours")):
-            facts[role] = value
-    kinds = fields.get("layer_types")
-    if kinds and not any("sliding" in kind for kind in kinds):
-        facts.pop("window", None)
-    rope = fields.get("rope_parameters") or {}
-    if "rope_theta" in rope:
-        facts |= {"base": rope["rope_theta"], "stretched": rope.get("rope_type", "default") != "default"}
-    return facts
+def _medium(model: Any, parameters: Collection[str]) -> str | None:
+    """What the model is checked on: speech, an image or text. None if it takes none of them."""
+    transcribes = model.main_input_name == "input_features" and "decoder_input_ids" in parameters
+    if transcribes and "num_mel_bins" in vars(model.config.get_text_config()):
+        return "speech"
+    if "input_ids" in parameters:
+        return "text"
+    return "image" if model.main_input_name == "pixel_values" else None
 
 
-def _causal(model: Any, config: Any, task: str) -> bool:
-    if "decoder_input_ids" in inspect.signature(model.forward).parameters:
-        return True
-    fields, tasks = vars(config), offered(model.config)
-    if any(fields.get(name) in values for name, values in LIBRARY["bidirectional"].items()):
-        return False
-    if "masked" in tasks and not (task == "causal" and "seq2seq" in tasks):
-        return any(fields.get(name) == value for name, value in LIBRARY["decoder"].items())
-    return task != "base" or "causal" in tasks
+def _entries(model: Any, medium: str, parameters: Collection[str]) -> dict[str, Entry]:
+    """The model's profile: what is known of the library, and then what its config states."""
+    task = task_of(model)
+    has_encoder = "decoder_input_ids" in parameters
+    causal = has_encoder or states_causal(model.config, task)
+
+    known: dict[str, Any] = {"kind": "model", "input": "image" if medium == "image" else "tokens", "pad_id": False}
+    if medium != "image":
+        known["layout"] = "BTD"
+    for name in parameters:
+        if name.endswith("mask"):
+            known[f"mask.{name}"] = "1=keep"
+            known[f"mask_shape.{name}"] = "BK"
+    if "labels" in parameters and task != "base":
+        known["loss_shift"] = 0 if has_encoder or task == "masked" else 1
+        known["ignored_label"] = IGNORED_LABEL
+    if unused := _unused_modules(model, medium, task):
+        known["unused"] = "+".join(f"{path}.*" for path in unused)
+    if not causal:
+        known["cache"] = False
+
+    entries = {key: Entry(value, "known") for key, value in known.items()}
+    entries["causal"] = Entry(causal, "config")
+    if (scale := stated_scale(model.config.get_text_config())) is not None:
+        entries["scale"] = Entry(scale, "config")
+    return entries
 
 
-def _scale(config: Any) -> dict[str, Any]:
-    fields = vars(config)
-    rope = fields.get("rope_parameters") or {}
-    kinds = {each.get("rope_type") for each in (rope, *rope.values()) if isinstance(each, dict)}
-    if fields.get("scale_attn_by_inverse_layer_idx") or kinds & set(LIBRARY["rescaling_rope"]):
-        return {"scale": "free"}
-    if fields.get("scale_attn_weights") is False:
-        return {"scale": 1.0}
-    stated = [float(fields[name] ** power) for name, power in LIBRARY["scale"].items() if fields.get(name)]
-    return {"scale": stated[0]} if stated else {}
-
-
-def _unused(model: Any, task: str, perceives: bool) -> list[str]:
-    """The outermost modules that a call with text alone leaves out of its result."""
-    patterns = LIBRARY["unused"]
-    wanted = [
-        patterns["always"],
-        *[patterns["without_media"]] * (not perceives),
-        *[patterns["under_a_head"]] * (task != "base"),
-    ]
-    paths = [path for path, _ in model.named_modules() if re.fullmatch("|".join(wanted), path.rpartition(".")[2])]
-    return [path for path in paths if not any(path.startswith(f"{other}.") for other in paths)]
+def _unused_modules(model: Any, medium: str, task: str) -> list[str]:
+    """The paths of the outermost modules that do not count towards the result, such as an idle vision tower."""
+    patterns = [LIBRARY["unused"]["always"]]
+    if medium == "text":
+        patterns.append(LIBRARY["unused"]["on_text"])
+    if task != "base":
+        patterns.append(LIBRARY["unused"]["under_a_head"])
+    unused_name = re.compile("|".join(patterns))
+    paths = [path for path, _ in model.named_modules() if unused_name.fullmatch(path.rpartition(".")[2])]
+    return [path for path in paths if not any(path.startswith(f"{outer}.") for outer in paths)]
