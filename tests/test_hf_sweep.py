@@ -3,19 +3,16 @@
 import subprocess
 import sys
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
 from conformance.sweep import store
-from conformance.sweep.entries import entries
+from conformance.sweep.entries import ROOT, entries
 from conformance.sweep.publish import publish
+from conformance.sweep.results import Problem, Run
 from conformance.sweep.test_sweep import attempt
 from conformance.sweep.triage import triaged
-from spec_transformer.report.matrix import Problem, Run
 from spec_transformer.runner.process import Worker
-
-ROOT = Path(__file__).parents[1]
 
 
 def failing(name, check, text="It leaks."):
@@ -23,6 +20,7 @@ def failing(name, check, text="It leaks."):
 
 
 def fill(folder, *special):
+    """Store a pass for every entry, and then these runs over them."""
     runs = [Run(entry.group, entry.name, entry.path, {"causal.no-leak": "pass"}) for entry in entries()]
     for run in [*runs, *special]:
         store.save(folder, store.encode(run))
@@ -65,7 +63,8 @@ def test_the_reports_show_what_is_untriaged_as_text(tmp_path):
         publish(tmp_path / "runs", tmp_path)
     fill(tmp_path / "runs", failing("rwkv", "mask.zero-weight"), failing("llama", "causal.no-leak", "<img>|x"))
     publish(tmp_path / "runs", tmp_path)
-    page, summary = ((tmp_path / f"architectures.{suffix}").read_text(encoding="utf-8") for suffix in ("html", "md"))
+    page = (tmp_path / "architectures.html").read_text(encoding="utf-8")
+    summary = (tmp_path / "architectures.md").read_text(encoding="utf-8")
     assert "&lt;img&gt;|x Untriaged." in page
     assert "2 fail and 0 have no verdict. Untriaged runs: 1." in summary
     assert r"| causal/llama/eager | causal.no-leak: \<img>\|x |" in summary

@@ -9,7 +9,7 @@ import pytest
 from spec_transformer.runner.process import Worker
 
 from . import store
-from .entries import HERE, SUBSET, entries
+from .entries import ROOT, SUBSET, entries
 
 MOST_BYTES = 4e9
 
@@ -27,8 +27,11 @@ def pytest_addoption(parser):
 
 
 class Keeper:
+    """The controller's plugin: it tells workers which runs are finished, and saves each new one."""
+
     def __init__(self, folder: Path) -> None:
-        self.folder, self.finished = folder, store.load(folder)
+        self.folder = folder
+        self.finished = store.load(folder)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node):
@@ -46,29 +49,32 @@ def pytest_configure(config):
 
 def pytest_generate_tests(metafunc):
     if "entry" in metafunc.fixturenames:
-        option = metafunc.config.getoption
-        chosen = [entry for entry in entries() if option("sweep") or entry.id in SUBSET][option("shard")]
+        everything = metafunc.config.getoption("sweep")
+        chosen = [entry for entry in entries() if everything or entry.id in SUBSET]
+        chosen = chosen[metafunc.config.getoption("shard")]
         metafunc.parametrize("entry", chosen, ids=[entry.id for entry in chosen])
 
 
 @pytest.fixture(scope="session")
 def finished(pytestconfig):
-    keeper = pytestconfig.pluginmanager.get_plugin("sweep-keeper")
-    return keeper.finished if keeper else getattr(pytestconfig, "workerinput", {}).get("finished", {})
+    """The records of an earlier sweep, by id."""
+    if keeper := pytestconfig.pluginmanager.get_plugin("sweep-keeper"):
+        return keeper.finished
+    return getattr(pytestconfig, "workerinput", {}).get("finished", {})
 
 
 @pytest.fixture(scope="session")
 def worker():
     """Gives the process that runs entries, or a new one after an entry has ended it."""
-    paths = [str(HERE.parents[__package__.count(".")]), os.environ.get("PYTHONPATH")]
+    paths = [str(ROOT), os.environ.get("PYTHONPATH")]
     env = {"OMP_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(filter(None, paths))}
     started = []
 
-    def alive() -> Worker:
+    def living_worker() -> Worker:
         if not (started and started[-1].alive):
             started.append(Worker([f"{__package__}.job"], env, memory=MOST_BYTES))
         return started[-1]
 
-    yield alive
+    yield living_worker
     for process in started:
         process.close()

@@ -1,6 +1,8 @@
 """What the sweep checks."""
 
 import tomllib
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
@@ -9,10 +11,13 @@ from pathlib import Path
 from spec_transformer.data.request import Target
 from spec_transformer.discover.hf.tasks import registered
 
+from .results import Label
+
 HERE = Path(__file__).parent
+ROOT = HERE.parents[1]
 LIBRARIES = tomllib.loads((HERE / "libraries.toml").read_text(encoding="utf-8"))
 PACKAGES = ("spec-transformer", "torch", "transformers", *LIBRARIES)
-SUBSET = (
+SUBSET = (  # what runs without --sweep
     "causal/mixtral/eager",
     "causal/mistral/sdpa",
     "causal/rwkv/eager",
@@ -23,39 +28,43 @@ SUBSET = (
 
 
 @dataclass(frozen=True)
-class Entry:
-    group: str
-    name: str
-    path: str
+class Entry(Label):
     target: Target
-
-    @property
-    def id(self) -> str:
-        return "/".join(filter(None, (self.group, self.name, self.path)))
 
 
 @cache
 def versions() -> dict[str, str]:
-    found = {}
+    """Of the packages that are installed."""
+    installed = {}
     for package in PACKAGES:
-        try:
-            found[package] = version(package)
-        except PackageNotFoundError:
-            continue
-    return found
+        with suppress(PackageNotFoundError):
+            installed[package] = version(package)
+    return installed
 
 
 def entries() -> list[Entry]:
     """Those of a library that is not installed are left out."""
-    models = [(task, task, kind) for task in ("causal", "masked", "seq2seq") for kind in registered(task)]
-    found = [
-        Entry(group, kind, path, Target(f"hf:{kind}", {"task": task, "attn_implementation": path}))
-        for group, task, kind in [*models, ("other", "base", "vit"), ("other", "speech", "whisper")]
-        for path in ("eager", "sdpa")
-    ]
-    for library in filter(LIBRARIES.__contains__, versions()):
-        for name, spec in LIBRARIES[library].items():
-            source = spec["target"] if ":" in spec["target"] else f"{HERE / 'factories.py'}:{spec['target']}"
-            target = Target(source, spec.get("arguments", {}), spec.get("declare", {}))
-            found += [Entry(library, name, path, target) for path in spec.get("paths", [""])]
+    found = []
+    for task in ("causal", "masked", "seq2seq"):
+        for model_type in registered(task):
+            found += _model_entries(task, model_type, task)
+    found += _model_entries("other", "vit", "base")
+    found += _model_entries("other", "whisper", "speech")
+    for library in LIBRARIES:
+        if library in versions():
+            found += _library_entries(library)
     return found
+
+
+def _model_entries(group: str, model_type: str, task: str) -> Iterator[Entry]:
+    for path in ("eager", "sdpa"):
+        target = Target(f"hf:{model_type}", {"task": task, "attn_implementation": path})
+        yield Entry(group, model_type, path, target)
+
+
+def _library_entries(library: str) -> Iterator[Entry]:
+    for name, spec in LIBRARIES[library].items():
+        source = spec["target"] if ":" in spec["target"] else f"{HERE / 'factories.py'}:{spec['target']}"
+        target = Target(source, spec.get("arguments", {}), spec.get("declare", {}))
+        for path in spec.get("paths", [""]):
+            yield Entry(library, name, path, target)

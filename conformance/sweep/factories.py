@@ -4,15 +4,18 @@ from importlib import import_module
 
 from torch import nn
 
-WIDTH, HEADS, DEPTH = 96, 4, 2
+WIDTH = 96
+HEADS = 4
+DEPTH = 2
+FEED_FORWARD = 160
 
 
 def torch_encoder():
-    return nn.TransformerEncoder(nn.TransformerEncoderLayer(WIDTH, HEADS, 160, batch_first=True), DEPTH)
+    return nn.TransformerEncoder(nn.TransformerEncoderLayer(WIDTH, HEADS, FEED_FORWARD, batch_first=True), DEPTH)
 
 
 def torch_decoder():
-    return nn.TransformerDecoder(nn.TransformerDecoderLayer(WIDTH, HEADS, 160, batch_first=True), DEPTH)
+    return nn.TransformerDecoder(nn.TransformerDecoderLayer(WIDTH, HEADS, FEED_FORWARD, batch_first=True), DEPTH)
 
 
 class CachingDecoder(nn.Module):

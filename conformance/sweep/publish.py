@@ -3,29 +3,39 @@
 import sys
 from pathlib import Path
 
-from spec_transformer.report import matrix_markdown, matrix_page
 from spec_transformer.report.files import write_atomically
-from spec_transformer.report.matrix import Matrix
 
-from . import store
+from . import markdown, page, store
 from .entries import entries, versions
+from .results import Finding, Run, Sweep
 from .triage import FINDINGS, triaged
 
 
 def publish(results: Path, reports: Path) -> None:
-    records, wanted = store.load(results), [entry.id for entry in entries()]
+    runs = _all_runs(results)
+    sweep = Sweep(runs, _findings_shown(runs), versions())
+    write_atomically(reports / "architectures.html", page.to_html(sweep))
+    write_atomically(reports / "architectures.md", markdown.summary(sweep))
+    write_atomically(reports / "findings.md", markdown.findings(sweep))
+    print(sweep.summary)
+
+
+def _all_runs(results: Path) -> list[Run]:
+    records = store.load(results)
+    wanted = [entry.id for entry in entries()]
     if missing := [id for id in wanted if id not in records]:
         sys.exit(f"{results} lacks {len(missing)} of {len(wanted)} runs, such as {missing[0]}. Run the sweep again.")
-    matrix = Matrix([triaged(store.decode(records[id])) for id in wanted], [], versions())
+    return [triaged(store.decode(records[id])) for id in wanted]
+
+
+def _findings_shown(runs: list[Run]) -> list[Finding]:
+    shown = []
     for finding in FINDINGS:
-        if matrix.showing(finding):
-            matrix.findings.append(finding)
+        if any(finding.shows_in(run) for run in runs):
+            shown.append(finding)
         else:
             print(f"No run shows {finding.id} any more. Take it out of triage.toml.")
-    write_atomically(reports / "architectures.html", matrix_page.to_html(matrix))
-    write_atomically(reports / "architectures.md", matrix_markdown.summary(matrix))
-    write_atomically(reports / "findings.md", matrix_markdown.findings(matrix))
-    print(matrix.summary)
+    return shown
 
 
 if __name__ == "__main__":

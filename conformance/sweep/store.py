@@ -5,9 +5,9 @@ from dataclasses import asdict
 from pathlib import Path
 
 from spec_transformer.report.files import write_json
-from spec_transformer.report.matrix import Problem, Run
 
 from .entries import versions
+from .results import Problem, Run
 
 
 def encode(run: Run) -> dict:
@@ -15,7 +15,8 @@ def encode(run: Run) -> dict:
 
 
 def decode(record: dict) -> Run:
-    return Run(**record["run"] | {"problems": [Problem(**problem) for problem in record["run"]["problems"]]})
+    problems = [Problem(**fields) for fields in record["run"]["problems"]]
+    return Run(**record["run"] | {"problems": problems})
 
 
 def save(folder: Path, record: dict) -> None:
@@ -24,6 +25,5 @@ def save(folder: Path, record: dict) -> None:
 
 def load(folder: Path) -> dict[str, dict]:
     """The records by id. Those made with other versions do not count."""
-    installed = versions().items()
     records = (json.loads(path.read_bytes()) for path in sorted(folder.glob("*.json")))
-    return {record["id"]: record for record in records if record["versions"].items() <= installed}
+    return {record["id"]: record for record in records if record["versions"].items() <= versions().items()}

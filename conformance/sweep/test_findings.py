@@ -4,11 +4,11 @@ import runpy
 
 import pytest
 
-from .entries import HERE
+from .entries import ROOT
 from .triage import FINDINGS
 
-REPORTS = HERE.parents[1] / "reports"
-SCRIPTS = [finding.script for finding in FINDINGS if finding.script]
+REPORTS = ROOT / "reports"
+SCRIPTS = [finding.script for finding in FINDINGS if not finding.false_alarm]
 
 
 def test_findings_and_scripts_match():

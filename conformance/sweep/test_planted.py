@@ -41,14 +41,14 @@ PLANTS = [
 ]
 
 
-def status(kind, check):
-    report = spec_transformer.check(f"hf:{kind}", arguments={"attn_implementation": "eager"}, only=check)
+def status(model_type, check):
+    report = spec_transformer.check(f"hf:{model_type}", arguments={"attn_implementation": "eager"}, only=check)
     return next(result.status for result in report.targets[0].results if result.id == check)
 
 
-def plant(monkeypatch, kind, path, old, new):
+def plant(monkeypatch, model_type, path, old, new):
     """Swap the function's code for that of its edited source, under whatever decorates it."""
-    function = module = import_module(f"transformers.models.{kind}.modeling_{kind}")
+    function = module = import_module(f"transformers.models.{model_type}.modeling_{model_type}")
     for name in path.split("."):
         function = getattr(function, name)
     function = inspect.unwrap(function)
@@ -56,12 +56,12 @@ def plant(monkeypatch, kind, path, old, new):
     assert source.count(old) == 1, f"{path} has changed in this release of transformers"
     edited = textwrap.indent(source[source.index("def ") :].replace(old, new), "    ")
     scope = dict(vars(module))
-    exec(f"class Holder:\n{edited}", scope)
+    exec(f"class Holder:\n{edited}", scope)  # in a class, so that a method's super() compiles
     monkeypatch.setattr(function, "__code__", getattr(scope["Holder"], function.__name__).__code__)
 
 
-@pytest.mark.parametrize(("kind", "path", "old", "new", "check"), PLANTS, ids=[entry[0] for entry in PLANTS])
-def test_the_fault_is_caught(monkeypatch, kind, path, old, new, check):
-    assert status(kind, check) == "pass"
-    plant(monkeypatch, kind, path, old, new)
-    assert status(kind, check) == "fail"
+@pytest.mark.parametrize(("model_type", "path", "old", "new", "check"), PLANTS, ids=[row[0] for row in PLANTS])
+def test_the_fault_is_caught(monkeypatch, model_type, path, old, new, check):
+    assert status(model_type, check) == "pass"
+    plant(monkeypatch, model_type, path, old, new)
+    assert status(model_type, check) == "fail"

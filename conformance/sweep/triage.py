@@ -5,27 +5,36 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from spec_transformer.report.matrix import Finding, Run
+from .results import Finding, Run
 
 TRIAGE = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
 FINDINGS = [
-    Finding(id, spec["title"], " ".join(spec["explanation"].split()), f"findings/{id}.py" * (kind == "finding"))
-    for kind in ("finding", "false_alarm")
-    for id, spec in TRIAGE.get(kind, {}).items()
+    Finding(id, **fields, false_alarm=table == "false_alarm")
+    for table in ("finding", "false_alarm")
+    for id, fields in TRIAGE.get(table, {}).items()
 ]
 
 
-def names(spec: dict, run: Run) -> bool:
-    """An entry is named as NAME, or by a pattern over GROUP/NAME/PATH."""
-    return any(pattern == run.name or fnmatchcase(run.id, pattern) for pattern in spec["entries"])
-
-
 def triaged(run: Run) -> Run:
-    """An explanation covers the entries and checks that it names, and nothing else."""
-    known = {id: spec for id, spec in (TRIAGE["finding"] | TRIAGE.get("false_alarm", {})).items() if names(spec, run)}
-    problems = [
-        replace(problem, finding=next((id for id, spec in known.items() if problem.check in spec["checks"]), ""))
-        for problem in run.problems
-    ]
-    excuses = [spec["reason"] for spec in TRIAGE["not_run"] if names(spec, run) and spec["error"] in run.error]
-    return replace(run, problems=problems, excuse=next(iter(excuses), "") if run.offered else "")
+    """The run with its explanations. Each covers the entries and checks that it names, and nothing else."""
+    problems = [replace(problem, finding=_finding_for(run, problem.check)) for problem in run.problems]
+    return replace(run, problems=problems, excuse=_excuse_for(run) if run.offered else "")
+
+
+def _finding_for(run: Run, check: str) -> str:
+    for finding in FINDINGS:
+        if _is_among(run, finding.entries) and check in finding.checks:
+            return finding.id
+    return ""
+
+
+def _excuse_for(run: Run) -> str:
+    for excuse in TRIAGE["not_run"]:
+        if _is_among(run, excuse["entries"]) and excuse["error"] in run.error:
+            return excuse["reason"]
+    return ""
+
+
+def _is_among(run: Run, entries: list[str]) -> bool:
+    """An entry is named as NAME, or by a pattern over GROUP/NAME/PATH."""
+    return any(entry == run.name or fnmatchcase(run.id, entry) for entry in entries)

@@ -1,10 +1,11 @@
 """The architecture-by-check page."""
 
-from ..data.catalogue import CATALOGUE
-from .matrix import Finding, Matrix, Run
-from .page import Markup, badge, page, tag
+from spec_transformer.data.catalogue import CATALOGUE
+from spec_transformer.report.page import Markup, badge, page, tag
 
-MARKS = {"fail": "✗", "error": "?", "pass": "✓", "skip": "·"}  # in order of rank
+from .results import Finding, Run, Sweep
+
+MARKS = {"fail": "✗", "error": "?", "pass": "✓", "skip": "·"}  # the worst first
 VERDICTS = {"pass": "pass", "fail": "fail", "error": "no verdict"}
 LEGEND = "✓ passed   ✗ failed   ? applies, and could not be run   · does not apply. A cell shows the worst code path."
 STYLE = """
@@ -32,35 +33,45 @@ box.oninput();
 """
 
 
-def to_html(matrix: Matrix) -> str:
+def to_html(sweep: Sweep) -> str:
+    titles = [tag("th", title) for title in ("architecture", "group", "verdict")]
     checks = [tag("th", tag("span", id), title=invariant.holds) for id, invariant in CATALOGUE.items()]
-    head = tag("tr", *(tag("th", title) for title in ("architecture", "group", "verdict")), *checks)
-    rows = [_row(runs) for runs in matrix.architectures().values()]
+    head = tag("thead", tag("tr", *titles, *checks))
+    body = tag("tbody", *map(_row, sweep.architectures()))
     hint = "Search by name, group, verdict or failed check"
     return page(
         "Architectures by check",
         tag("h1", "Architectures by check"),
-        tag("p", matrix.summary),
-        tag("p", matrix.setting, class_="muted"),
+        tag("p", sweep.summary),
+        tag("p", sweep.setting, class_="muted"),
         tag("p", tag("input", type="search", placeholder=hint, aria_label=hint), " ", tag("output")),
         tag("p", LEGEND, class_="muted"),
-        tag("div", tag("table", tag("thead", head), tag("tbody", *rows)), class_="scroll"),
+        tag("div", tag("table", head, body), class_="scroll"),
         tag("h2", "Findings"),
-        *(part for finding in matrix.findings for part in _finding(finding)),
+        *map(_section, sweep.findings),
         style=STYLE,
         script=SCRIPT,
     )
 
 
 def _row(runs: list[Run]) -> Markup:
-    notes = dict.fromkeys(note for run in runs for note in _notes(run))
-    name = tag("details", tag("summary", runs[0].name), *notes) if notes else runs[0].name
-    verdicts = [part for run in runs for part in (badge(run.verdict, f"{run.path} {VERDICTS[run.verdict]}"), " ")]
-    cells = []
-    for id in CATALOGUE:
-        status = next((status for status in MARKS if any(run.statuses.get(id) == status for run in runs)), None)
-        cells.append(tag("td", MARKS[status], class_=status) if status else tag("td"))
-    return tag("tr", tag("td", name, " "), tag("td", runs[0].group, " "), tag("td", *verdicts), *cells)
+    """One architecture. The spaces keep the words of neighbouring cells apart, for the search."""
+    name, group = runs[0].name, runs[0].group
+    if notes := dict.fromkeys(note for run in runs for note in _notes(run)):
+        name = tag("details", tag("summary", name), *notes)
+    verdicts = []
+    for run in runs:
+        verdicts += [badge(run.verdict, f"{run.path} {VERDICTS[run.verdict]}"), " "]
+    marks = [_mark(runs, check) for check in CATALOGUE]
+    return tag("tr", tag("td", name, " "), tag("td", group, " "), tag("td", *verdicts), *marks)
+
+
+def _mark(runs: list[Run], check: str) -> Markup:
+    statuses = {run.statuses.get(check) for run in runs}
+    for status, mark in MARKS.items():
+        if status in statuses:
+            return tag("td", mark, class_=status)
+    return tag("td")
 
 
 def _notes(run: Run) -> list[Markup]:
@@ -68,9 +79,11 @@ def _notes(run: Run) -> list[Markup]:
     for problem in run.problems:
         link = tag("a", problem.finding, href=f"#{problem.finding}") if problem.finding else "Untriaged."
         notes.append(tag("p", tag("code", problem.check), f" {problem.text} ", link))
-    return notes + [tag("p", run.excuse or f"Untriaged. {run.error}")] * bool(run.error)
+    if run.error:
+        notes.append(tag("p", run.excuse or f"Untriaged. {run.error}"))
+    return notes
 
 
-def _finding(finding: Finding) -> list[Markup]:
-    proof = tag("a", finding.script, href=finding.script) if finding.script else "A false alarm of this product."
-    return [tag("h3", finding.title, id=finding.id), tag("p", finding.explanation, " ", proof)]
+def _section(finding: Finding) -> Markup:
+    proof = "A false alarm of this product." if finding.false_alarm else tag("a", finding.script, href=finding.script)
+    return tag("section", tag("h3", finding.title, id=finding.id), tag("p", finding.explanation, " ", proof))
