@@ -4,7 +4,7 @@ import json
 
 import pytest
 import torch
-from command import FAULTY
+from command import ATTENTION, FAULTY
 
 import spec_transformer
 from spec_transformer import NoVerdict, assert_conforms, check
@@ -60,7 +60,24 @@ def test_a_name_gets_its_entry_of_the_config(tmp_path, monkeypatch):
     assert check("waived.py", only=SUM).targets[0].results[0].waiver == "why"
 
 
-@pytest.mark.parametrize("keywords", [{"only": "sofmax"}, {"effort": "most"}, {"declare": {"casual": True}}])
-def test_a_bad_keyword_raises(keywords):
-    with pytest.raises(NoVerdict):
+def test_listing_a_bare_file_leaves_the_seed_alone(tmp_path):
+    (tmp_path / "seeded.py").write_text(f"{ATTENTION}torch.manual_seed(1234)\n")
+    before = torch.get_rng_state()
+    assert check(tmp_path / "seeded.py", only=SUM)
+    assert torch.equal(torch.get_rng_state(), before)
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"only": "sofmax"}, "Did you mean 'softmax'"),
+        ({"effort": "most"}, "quick, standard, deep"),
+        ({"efort": "quick"}, "Did you mean 'effort'"),
+        ({"waiver": {}}, "Did you mean 'waivers'"),
+        ({"declare": {"casual": True}}, "Did you mean 'causal'"),
+        ({"declare": "causal=yes"}, "a dict"),
+    ],
+)
+def test_a_bad_keyword_raises(keywords, message):
+    with pytest.raises(NoVerdict, match=message):
         check(attention, **keywords)

@@ -50,7 +50,11 @@ def test_explain(capsys, word, expected):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        ("", "required: COMMAND"),
+        ("", "find out whether Transformer code is right"),
+        ("chek", "Did you mean 'check'"),
+        ("m.py --causal", "`spec-transformer check m.py --causal`"),
+        ("check m.py --efort quick", "Did you mean '--effort'"),
+        ("explain B11K", "`explain profile` the entries"),
         ("explain causal.leak", "Did you mean 'causal.no-leak'"),
         ("check", "spec-transformer init"),
         ("check m.py --only casual", "Did you mean 'causal'"),
@@ -60,7 +64,7 @@ def test_explain(capsys, word, expected):
         ("check m.py --baseline none.json", "check --json FILE"),
         ("check m.py --seed -1", "whole number"),
         ("check m.py --jobs 0", "above 0"),
-        ("check m.py --timeout soon", "invalid number"),
+        ("check m.py --timeout soon", "must be a number above 0"),
         ("check m.py --json .", "is a folder"),
         ("check m.py --json a --html a", "both"),
         ("check --json m.py", "looks like a target"),
@@ -74,6 +78,19 @@ def test_bad_usage_exits_2_with_advice(tmp_path, words, message):
     assert message in done.stderr
     assert "Traceback" not in done.stderr
     assert list(tmp_path.iterdir()) == []
+
+
+def test_targets_may_stand_between_options(monkeypatch):
+    parsed = []
+    monkeypatch.setattr("spec_transformer.cli.check.run", parsed.append)
+    main(["check", "a.py", "--only", "norm", "b.py", "-v", "c.py"])
+    assert (parsed[0].targets, parsed[0].only) == (["a.py", "b.py", "c.py"], ["norm"])
+
+
+def test_a_run_in_a_subfolder_is_sent_to_the_project(tmp_path):
+    (tmp_path / "pyproject.toml").write_text(CONFIG)
+    (tmp_path / "src").mkdir()
+    assert f"run the command in {tmp_path}:" in run(tmp_path / "src", "check").stderr
 
 
 @pytest.fixture(scope="module")

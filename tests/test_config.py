@@ -1,11 +1,13 @@
 """Reading [tool.spec-transformer], and adding targets to it."""
 
+from dataclasses import replace
+
 import pytest
 
 from spec_transformer.data.config import Config, read_config
 from spec_transformer.data.config_edit import with_targets
 from spec_transformer.data.errors import NoVerdict
-from spec_transformer.data.request import Target
+from spec_transformer.data.request import Options, Target
 
 FULL = """\
 [tool.spec-transformer]
@@ -34,6 +36,12 @@ def test_every_key_is_read(read, text):
     assert read(text) == Config((target,), Target("", declared={"causal": True}), {"effort": "quick"})
 
 
+def test_the_caller_outranks_the_defaults_of_the_config(read):
+    config = read('[tool.spec-transformer]\nseed = 3\neffort = "quick"\ntimeout = 5')
+    assert config.options(seed=0, effort=None) == Options(seed=0, effort="quick")
+    assert config.timeout == 5
+
+
 def test_a_project_without_the_table_states_nothing(read):
     assert read("[tool.ruff]\nline-length = 100") == Config()
 
@@ -50,6 +58,7 @@ def test_a_project_without_the_table_states_nothing(read):
         ("declare.casual = true", "Did you mean 'causal'"),
         ("declare.causal = 3", "causal cannot be 3"),
         ("declare.causal = [true]", "causal cannot be"),
+        ('baseline = "b.json"', "Choose from: arguments, declare"),
         ("seed = true", "whole number"),
         ("timeout = 0", "above 0"),
         ('effort = "max"', "quick, standard, deep"),
@@ -78,6 +87,11 @@ EXISTING = {
 def test_adding_targets_disturbs_nothing(read, text):
     names = ['my "net".py:A', "b.py:B"]
     before, edited = read(text), with_targets(text, names)
-    assert read(edited) == Config((*before.targets, *map(Target, names)), before.shared, before.settings)
+    assert read(edited) == replace(before, targets=(*before.targets, *map(Target, names)))
     remaining = iter(edited)
     assert all(char in remaining for char in text), "something was removed or moved"
+
+
+def test_an_inline_table_that_cannot_be_added_to_is_named():
+    with pytest.raises(NoVerdict, match="inline table"):
+        with_targets("[tool]\nspec-transformer = { seed = 1 }\n", ["m.py:A"])

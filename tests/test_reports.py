@@ -1,6 +1,8 @@
 """Terminal, JSON, JUnit and GitHub output, and how files are written."""
 
 import json
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -12,7 +14,8 @@ from spec_transformer.data.profile import Entry
 from spec_transformer.data.results import Report, Result, TargetReport
 from spec_transformer.report import github
 from spec_transformer.report.check_page import to_html
-from spec_transformer.report.files import write_atomically, write_json
+from spec_transformer.report.check_terminal import to_text
+from spec_transformer.report.files import append, write_atomically, write_json
 from spec_transformer.report.json_file import read_report, to_json
 from spec_transformer.report.junit import to_junit
 from spec_transformer.report.terminal import Terminal
@@ -20,8 +23,17 @@ from spec_transformer.report.terminal import Terminal
 FORMAT_1 = Path(__file__).parent / "fixtures" / "check-format-1.json"  # never rewritten: users keep such files
 
 
+def printed(report, verbose=False):
+    return to_text(report, Terminal(verbose=verbose))
+
+
+def one_fault_in_two_targets():
+    gpt = failing_report().targets[0]
+    return Report([replace(gpt, target="model.py:Block"), gpt])
+
+
 def test_one_bug_has_one_headline():
-    text = Terminal().report(failing_report())
+    text = printed(failing_report())
     assert "FAIL causal.no-leak   in blocks.1.attn (Attention, model.py:41)" in text
     assert "FAIL causal.prefix" not in text
     assert "For the same reason: causal.prefix" in text
@@ -29,15 +41,31 @@ def test_one_bug_has_one_headline():
     assert "Waived: folded into the weights" in text
 
 
+def test_a_fault_that_fails_several_targets_is_described_once(tmp_path):
+    report = one_fault_in_two_targets()
+    assert printed(report).count("FAIL causal.no-leak") == 2
+    assert printed(report).count("Cause:") == 1
+    assert "As in model.py:Block, above." in printed(report)
+    assert printed(report, verbose=True).count("Cause:") == 2
+    assert sum("title=causal.no-leak" in command for command in github.annotations(report, tmp_path)) == 1
+
+
+@pytest.mark.parametrize("difference", [{"line": 99}, {"cause": "Another cause."}])
+def test_another_fault_of_the_same_check_is_described_too(difference):
+    report = one_fault_in_two_targets()
+    report.targets[1].results = [replace(result, **difference) for result in report.targets[1].results]
+    assert "As in" not in printed(report)
+
+
 def test_a_failure_stays_in_sight_when_its_headline_is_waived():
     report = failing_report()
     report.targets[0].results[1].status = "xfail"
-    assert "FAIL causal.prefix" in Terminal().report(report)
+    assert "FAIL causal.prefix" in printed(report)
 
 
 def test_a_target_that_no_check_applies_to_says_so():
     report = Report([TargetReport("m.py:A", results=[Result("loss.shift", "skip")])])
-    assert "no verdict" in Terminal().report(report)
+    assert "no verdict" in printed(report)
     assert ElementTree.fromstring(to_junit(report)).get("errors") == "1"
 
 
@@ -79,7 +107,8 @@ def test_json_is_strict():
         ('{"format": 2}', "format 2"),
         ('{"format": 1, "targets": []}', "holds no target"),
         ('{"format": 1, "targets": [{"target": "a", "points": []}]}', "'profile' is missing"),
-        ('{"format": 1, "targets": [{"target": "a", "profile": {}, "results": [{"status": "ok"}]}]}', "no status"),
+        ('{"format": 1, "targets": [{"target": "a", "profile": {}, "results": [{"status": "ok"}]}]}', "be 'ok'"),
+        ('{"format": 1, "targets": [{"target": 3, "profile": {}, "results": []}]}', "target cannot be 3"),
     ],
 )
 def test_a_bad_baseline_is_refused(tmp_path, text, message):
@@ -90,7 +119,9 @@ def test_a_bad_baseline_is_refused(tmp_path, text, message):
 
 def test_junit_counts_each_outcome():
     root = ElementTree.fromstring(to_junit(failing_report()))
-    assert [root.get(name) for name in ("tests", "failures", "errors", "skipped")] == ["7", "2", "2", "2"]
+    counts = ("tests", "failures", "errors", "skipped")
+    assert [root[0].get(name) for name in counts] == ["6", "2", "1", "2"]
+    assert [root.get(name) for name in counts] == ["7", "2", "2", None]  # junit-10.xsd has no `skipped` at the root
     assert "Replay: spec-transformer check" in root.find(".//testcase[@name='causal.no-leak']/failure").text
 
 
@@ -102,7 +133,7 @@ def test_an_annotation_points_from_the_repository_root(tmp_path, monkeypatch):
     assert [command.split()[0] for command in commands] == ["::error"] * 3 + ["::warning"] * 2
 
 
-@pytest.mark.parametrize("render", [Terminal(verbose=True).report, to_junit, to_html, github.job_summary])
+@pytest.mark.parametrize("render", [partial(printed, verbose=True), to_junit, to_html, github.job_summary])
 def test_control_characters_are_spelt_out(render):
     text = render(hostile_report())
     assert text.replace("\n", "").isprintable()
@@ -141,7 +172,8 @@ def test_an_interrupted_write_leaves_the_old_file(tmp_path, monkeypatch):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
-def test_a_path_that_cannot_be_written_is_named(tmp_path):
+@pytest.mark.parametrize("write", [write_atomically, append])
+def test_a_path_that_cannot_be_written_is_named(tmp_path, write):
     (tmp_path / "file").touch()
     with pytest.raises(NoVerdict, match=r"Cannot write .*report\.json"):
-        write_atomically(tmp_path / "file" / "report.json", "")
+        write(tmp_path / "file" / "report.json", "")

@@ -1,96 +1,104 @@
 """What `spec-transformer check` does: plan, run, print, write."""
 
 import argparse
-import os
 import re
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
 
-from ..data.config import FILE, TABLE, Config, parse_options, parse_settings, parse_target, read_config
+from ..data.config import FILE, TABLE, Config, parse_only, read_config
 from ..data.errors import NoVerdict
-from ..data.request import Target
-from ..data.results import EXIT_STATUS, Report
-from ..report import github
+from ..data.results import EXIT_STATUS, Report, TargetReport
 from ..report.check_page import to_html
+from ..report.check_terminal import Transcript
 from ..report.files import write_atomically, write_json
 from ..report.json_file import read_report, to_json
 from ..report.junit import to_junit
 from ..report.text import visible
-from ..runner.plan import Baseline, Plan
-from ..runner.pool import PATIENT_SECONDS, Pool
+from ..runner.baseline import Baseline
+from ..runner.plan import Plan
+from ..runner.pool import Pool
 from ..runner.process import Worker
-from ..runner.replay import parse_value
+from . import actions
 from .console import progress, say, terminal
+from .stated import stated_options, stated_target
+
+GIGABYTE = 1e9
+LONGEST_SCRIPT_NAME = 200  # file systems allow 255 bytes
 
 
 def check(arguments: argparse.Namespace, first: Worker) -> int:
-    start = time.monotonic()
-    _refuse_clashes(arguments)
+    _refuse_clashing_files(arguments)
     config = read_config()
-    settings = config.settings | parse_settings(vars(arguments))
-    timeout = settings.get("timeout", PATIENT_SECONDS if settings.get("effort") == "deep" else None)
-    plan = _plan(arguments, config, settings)
-    screen, reports = terminal(arguments.verbose), []
-    with _plain_log(), Pool(first, progress, timeout, arguments.jobs, (arguments.max_memory or 0) * 1e9) as pool:
-        for target in pool.run(plan):
-            reports.append(target)
-            say(screen.target(target))
-        report = plan.conclude(reports, time.monotonic() - start)
-        for target in report.targets[len(reports) :]:
-            say(screen.target(target))
-        say(screen.summary(report))
-        _write_files(report, arguments)
-    _tell_github(report)
+    plan = _plan(arguments, config)
+    timeout = arguments.timeout or config.timeout
+    memory = arguments.max_memory * GIGABYTE if arguments.max_memory else None
+    with actions.commands_paused():
+        with Pool(first, progress, timeout, arguments.jobs, memory) as pool:
+            report = _run_and_print(plan, pool, Transcript(terminal(arguments.verbose)))
+        _write_reports(report, arguments)
+        _write_scripts(report, arguments.save_scripts)
+    actions.publish(report)
     return EXIT_STATUS[report.verdict]
 
 
-def _refuse_clashes(arguments: argparse.Namespace) -> None:
-    """No report may overwrite another, and only JSON the baseline."""
-    files = {
-        name: path.resolve() for name in ("baseline", "json", "junit", "html") if (path := getattr(arguments, name))
-    }
-    for one, other in combinations(files, 2):
-        if files[one] == files[other] and other != "json":
+def _refuse_clashing_files(arguments: argparse.Namespace) -> None:
+    """No report may overwrite another, and only the JSON report may replace the baseline."""
+    for one, other in combinations(("baseline", "json", "junit", "html"), 2):
+        if (one, other) != ("baseline", "json") and _same_file(getattr(arguments, one), getattr(arguments, other)):
             raise NoVerdict(f"--{one} and --{other} both name {getattr(arguments, one)}. Give each a file of its own.")
 
 
-def _plan(arguments: argparse.Namespace, config: Config, settings: dict) -> Plan:
+def _same_file(one: Path | None, other: Path | None) -> bool:
+    return one is not None and other is not None and one.resolve() == other.resolve()
+
+
+def _plan(arguments: argparse.Namespace, config: Config) -> Plan:
     names = arguments.targets or [target.name for target in config.targets]
     if not names:
-        raise NoVerdict(
-            f"Name a target, as in `spec-transformer check model.py:GPT`. This folder has no {FILE} with targets in "
-            f"[tool.{TABLE}]; `spec-transformer init` writes them, in the project's root."
-        )
-    options = parse_options(
-        settings,
-        arguments.only,
-        case=arguments.case,
-        pretrained=arguments.pretrained,
-        trust_remote_code=arguments.trust_remote_code,
+        raise NoVerdict(f"Name a target, as in `spec-transformer check model.py:GPT`. {_where_targets_are_listed()}")
+    options = replace(
+        stated_options(arguments, config),
+        only=parse_only(arguments.only),
         maps=bool(arguments.html),
         scripts=bool(arguments.save_scripts),
     )
-    baseline = arguments.baseline and Baseline(arguments.baseline, read_report(arguments.baseline).targets)
-    if baseline and arguments.targets and options.only:  # a replay, which is about these targets alone
-        baseline = baseline.narrowed(names)
-    return Plan(names, options, stated_target(arguments), config, baseline)
+    stated = stated_target(arguments.arg, arguments.declare, arguments.causal)
+    baseline = None
+    if arguments.baseline:
+        baseline = Baseline(arguments.baseline, read_report(arguments.baseline).targets)
+        if arguments.targets and options.only:  # a replay, which is about these targets alone
+            baseline = baseline.narrowed(names)
+    return Plan(names, options, stated, config, baseline)
 
 
-def stated_target(arguments: argparse.Namespace) -> Target:
-    """What --causal, --declare and --arg state of every target."""
-    values = {name: parse_value(text) for name, text in arguments.arg}
-    stated = parse_target("", {"declare": dict(arguments.declare), "arguments": values})
-    if arguments.causal and not stated.declared.setdefault("causal", True):
-        raise NoVerdict("--causal and --declare causal=no contradict each other. Keep one.")
-    return stated
+def _where_targets_are_listed() -> str:
+    """In a project's subfolder, advice to run `init` would start a second pyproject.toml."""
+    if not FILE.exists():
+        for folder in Path.cwd().parents:
+            if (folder / FILE).is_file():
+                return f"Or run the command in {folder}: only the current folder's {FILE} is read."
+    return f"Or list targets under [tool.{TABLE}] in {FILE}: `spec-transformer init` does that for you."
 
 
-def _write_files(report: Report, arguments: argparse.Namespace) -> None:
-    renews = arguments.json and arguments.baseline and arguments.json.resolve() == arguments.baseline.resolve()
-    if renews and (report.verdict != "pass" or arguments.only or arguments.case):
+def _run_and_print(plan: Plan, pool: Pool, transcript: Transcript) -> Report:
+    """Each target is printed as soon as it is done."""
+    start = time.monotonic()
+    checked: list[TargetReport] = []
+    for target in pool.run(plan):
+        checked.append(target)
+        say(transcript.target(target))
+    report = plan.conclude(checked, time.monotonic() - start)
+    for vanished in report.targets[len(checked) :]:
+        say(transcript.target(vanished))
+    say(transcript.summary(report))
+    return report
+
+
+def _write_reports(report: Report, arguments: argparse.Namespace) -> None:
+    may_renew_baseline = report.verdict == "pass" and not arguments.only and not arguments.case
+    if _same_file(arguments.json, arguments.baseline) and not may_renew_baseline:
         say(f"{visible(arguments.json)} is kept as it was: only a whole, passing run replaces its own baseline.")
     elif arguments.json:
         write_json(arguments.json, to_json(report))
@@ -98,39 +106,14 @@ def _write_files(report: Report, arguments: argparse.Namespace) -> None:
         write_atomically(arguments.junit, to_junit(report))
     if arguments.html:
         write_atomically(arguments.html, to_html(report))
+
+
+def _write_scripts(report: Report, folder: Path) -> None:
+    """Results hold scripts only if --save-scripts named a folder."""
     for target in report.targets:
         for result in target.results:
             if result.script:
-                path = arguments.save_scripts / (
-                    re.sub(r"\W+", "_", f"{target.target} {result.id}").strip("_")[-200:] + ".py"
-                )
+                name = re.sub(r"\W+", "_", f"{target.target} {result.id}").strip("_")
+                path = folder / f"{name[-LONGEST_SCRIPT_NAME:]}.py"
                 write_atomically(path, result.script)
                 say(f"Wrote {visible(path)}")
-
-
-def _on_github() -> bool:
-    return os.environ.get("GITHUB_ACTIONS") == "true"
-
-
-@contextmanager
-def _plain_log() -> Iterator[None]:
-    """GitHub obeys a line such as `::error::` wherever it comes from. Turn that off while targets' text is printed."""
-    token = os.urandom(16).hex()
-    if _on_github():
-        say(f"::stop-commands::{token}")
-    try:
-        yield
-    finally:
-        progress("")
-        if _on_github():
-            say(f"::{token}::")
-
-
-def _tell_github(report: Report) -> None:
-    if not _on_github():
-        return
-    for command in github.annotations(report, Path(os.environ.get("GITHUB_WORKSPACE", "."))):
-        say(command)
-    if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
-        with Path(summary).open("a", encoding="utf-8") as file:
-            file.write(github.job_summary(report))

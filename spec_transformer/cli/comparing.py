@@ -5,15 +5,15 @@ import shlex
 import time
 
 from ..data.comparison import Comparison, parse_aspects
-from ..data.config import parse_options, parse_settings, parse_target, read_config
+from ..data.config import read_config
 from ..data.request import Target
 from ..data.results import EXIT_STATUS, Result, TargetReport
 from ..report.comparison import to_json, to_text
 from ..report.files import write_json
 from ..runner.plan import Plan
 from ..runner.process import Worker, WorkerLost
-from ..runner.replay import parse_value
 from .console import progress, say, terminal
+from .stated import stated_options, stated_target
 
 JOB = "spec_transformer.runner.compare:compare_targets"
 PAIRS = ("map", "arg", "arg_a", "arg_b", "declare", "declare_a", "declare_b")
@@ -22,10 +22,7 @@ SETTINGS = ("dtype", "device", "seed", "pretrained", "trust_remote_code")
 
 def compare(arguments: argparse.Namespace, worker: Worker) -> int:
     start, config = time.monotonic(), read_config()
-    flags = {name: getattr(arguments, name) for name in ("case", "pretrained", "trust_remote_code")}
-    options = parse_aspects(
-        parse_options(config.settings | parse_settings(vars(arguments)), (), **flags), arguments.only
-    )
+    options = parse_aspects(stated_options(arguments, config), arguments.only)
     targets = [Plan([], options, _stated(arguments, side), config).target(getattr(arguments, side)) for side in "ab"]
     steps = ["loading"]
 
@@ -51,7 +48,7 @@ def _stated(arguments: argparse.Namespace, side: str) -> Target:
     values, declared = (
         dict(getattr(arguments, name) + getattr(arguments, f"{name}_{side}")) for name in ("arg", "declare")
     )
-    return parse_target("", {"declare": declared, "arguments": {name: parse_value(v) for name, v in values.items()}})
+    return stated_target(list(values.items()), list(declared.items()))
 
 
 def _replay(arguments: argparse.Namespace, result: Result) -> str:

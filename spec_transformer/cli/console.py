@@ -4,22 +4,24 @@ import os
 import shutil
 import sys
 
-from ..report.terminal import Terminal
+from ..report.terminal import DEFAULT_WIDTH, Terminal
 from ..report.text import visible
+
+WIDEST = 120  # longer lines of prose are hard to follow
 
 
 def terminal(verbose: bool = False) -> Terminal:
-    """A renderer that suits standard output. NO_COLOR and FORCE_COLOR are honoured."""
-    wanted = sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
-    colour = (wanted or bool(os.environ.get("FORCE_COLOR"))) and not os.environ.get("NO_COLOR")
-    return Terminal(min(shutil.get_terminal_size((110, 0)).columns, 120), colour, verbose)
+    """A renderer that suits standard output."""
+    columns = shutil.get_terminal_size(fallback=(DEFAULT_WIDTH, 0)).columns
+    return Terminal(min(columns, WIDEST), _wants_colour(), verbose)
 
 
 def progress(text: str) -> None:
     """Replace the line of progress. A log gets none."""
     if sys.stderr.isatty():
         room = shutil.get_terminal_size().columns - 1
-        print(f"\r{visible(text)[-room:]:{room}}\r", end="", file=sys.stderr, flush=True)
+        line = visible(text)[-room:].ljust(room)
+        print(f"\r{line}\r", end="", file=sys.stderr, flush=True)
 
 
 def say(text: str) -> None:
@@ -29,3 +31,11 @@ def say(text: str) -> None:
         print(text, flush=True)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _wants_colour() -> bool:
+    if os.environ.get("NO_COLOR"):
+        return False
+    if os.environ.get("FORCE_COLOR"):
+        return True
+    return sys.stdout.isatty() and os.environ.get("TERM") != "dumb"

@@ -16,5 +16,5 @@ def run(arguments: argparse.Namespace) -> int:
     from ..report.manual import explain
     from .console import say, terminal
 
-    say("\n".join(explain(arguments.word, terminal())))
+    say(explain(arguments.word, terminal()))
     return 0

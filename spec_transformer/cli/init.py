@@ -1,4 +1,4 @@
-"""`spec-transformer init`: find a project's Transformer code and list it in pyproject.toml."""
+"""`spec-transformer init`: its options."""
 
 import argparse
 
@@ -11,11 +11,13 @@ leaving the rest of that file as it is. Files that look like Transformer code ar
 def register(subparsers: Subparsers) -> None:
     parser = subparsers.add_parser("init", help="list a project's targets in pyproject.toml", description=DESCRIPTION)
     parser.add_argument("paths", nargs="*", metavar="PATH", help="files or folders to search (default: this folder)")
-    parser.add_argument("--timeout", type=positive(float), default=30, metavar="SECONDS", help="for each import")
+    parser.add_argument(
+        "--timeout", type=positive(float), default=30, metavar="SECONDS", help="for each import (default: %(default)s)"
+    )
     parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from .setup import set_up
+    from .initialising import initialise
 
-    return set_up(arguments.paths or ["."], arguments.timeout)
+    return initialise(arguments.paths or ["."], arguments.timeout)

@@ -8,20 +8,27 @@ from tomlkit.items import InlineTable
 from .config import FILE, TABLE
 from .errors import NoVerdict
 
+BYTE_ORDER_MARK = "\ufeff"
+
 
 def with_targets(text: str, names: list[str]) -> str:
-    mark = "\ufeff" if text.startswith("\ufeff") else ""
-    line_end = "\r\n" if text.count("\r\n") == text.count("\n") > 0 else "\n"
+    # tomlkit refuses a byte order mark and ends the lines that it adds with LF, so it is given the plain form.
+    mark = BYTE_ORDER_MARK if text.startswith(BYTE_ORDER_MARK) else ""
+    line_end = "\r\n" if _has_only_crlf(text) else "\n"
     edited = _add(text.removeprefix(mark).replace(line_end, "\n"), names)
     try:
         tomllib.loads(edited)
-    except tomllib.TOMLDecodeError as error:
+    except tomllib.TOMLDecodeError as error:  # TOML lets no later table add to an inline one
         raise NoVerdict(f"{FILE} has its settings in an inline table. Move them under [tool.{TABLE}].") from error
     return mark + edited.replace("\n", line_end)
 
 
+def _has_only_crlf(text: str) -> bool:
+    return "\r\n" in text and text.count("\r\n") == text.count("\n")
+
+
 def _add(text: str, names: list[str]) -> str:
-    """The names join a list or an inline table of targets. Otherwise each gets a table at the end of the file."""
+    """The names join a list or an inline table of targets. Otherwise each gets a table of its own."""
     document = tomlkit.parse(text)
     targets = document.get("tool", {}).get(TABLE, {}).get("targets")
     if isinstance(targets, list):
@@ -29,6 +36,12 @@ def _add(text: str, names: list[str]) -> str:
     elif isinstance(targets, InlineTable):
         targets.update({name: tomlkit.inline_table() for name in names})
     else:
-        kept = [text.removesuffix("\n") + "\n"] if text else []
-        return "\n".join(kept + [f"[tool.{TABLE}.targets.{tomlkit.string(name).as_string()}]\n" for name in names])
+        return _append_tables(text, names)
     return tomlkit.dumps(document)
+
+
+def _append_tables(text: str, names: list[str]) -> str:
+    """As text at the end of the file, so that no line above can move."""
+    sections = [text.removesuffix("\n")] if text else []
+    sections += [f"[tool.{TABLE}.targets.{tomlkit.string(name).as_string()}]" for name in names]
+    return "\n\n".join(sections) + "\n"

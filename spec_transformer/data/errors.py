@@ -3,14 +3,21 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+NO_VERDICT = 2  # the exit status
+
 
 class NoVerdict(Exception):
     """Bad usage, or a target that cannot be loaded, built or called. The message names the cause and the fix."""
 
 
-def unknown(what: str, word: str, known: Iterable[str]) -> NoVerdict:
-    """The error for a word outside a fixed list, with the nearest match or else the list."""
-    choices = sorted(known)
-    near = get_close_matches(word, choices, n=1, cutoff=0.5)
-    hint = f"Did you mean {near[0]!r}?" if near else f"Choose from: {', '.join(choices)}."
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """A question that offers the nearest known word. It is empty if none is near."""
+    near = get_close_matches(word, list(known), n=1)
+    return f"Did you mean {near[0]!r}?" if near else ""
+
+
+def unknown(what: str, word: str, known: Iterable[str], otherwise: str = "") -> NoVerdict:
+    """The error for a word outside a fixed list. It gives the nearest match, or else `otherwise`, or else the list."""
+    choices = sorted(set(known))
+    hint = did_you_mean(word, choices) or otherwise or f"Choose from: {', '.join(choices)}."
     return NoVerdict(f"unknown {what} {word!r}. {hint}")

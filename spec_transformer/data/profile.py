@@ -10,7 +10,7 @@ from .errors import NoVerdict, unknown
 Origin = Literal["declared", "known", "name", "config", "probed"]
 KINDS = ("attention-function", "attention-module", "norm", "position", "layer", "model")
 MASK_MEANINGS = ("true=keep", "true=hide", "1=keep", "1=hide", "additive", "lengths")
-TYPE_NAMES = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+TYPE_NAMES = {bool: "yes or no", int: "a whole number", float: "a number", str: "text"}
 PATTERNS = ("full", "window", "blocks", "sparse")
 RESIDUALS = ("pre-norm", "post-norm", "plain", "normalised", "none")
 
@@ -43,6 +43,11 @@ class Key:
     meaning: str
     accepts: tuple[Any, ...]
     convention: bool = True  # a baseline pins it
+
+    @property
+    def takes(self) -> str:
+        """What it accepts, in words."""
+        return ", ".join(TYPE_NAMES.get(option, option) for option in self.accepts)
 
 
 KEYS: dict[str, Key] = {
@@ -101,8 +106,7 @@ def parse_declaration(key: str, value: Any) -> Any:
         value = float(value)
     if type(value) in spec.accepts or (isinstance(value, str) and value in spec.accepts):
         return value
-    wanted = ", ".join(TYPE_NAMES.get(option, option) for option in spec.accepts)
-    raise NoVerdict(f"{key} cannot be {value!r}. It takes: {wanted}.")
+    raise NoVerdict(f"{key} cannot be {value!r}. It takes: {spec.takes}.")
 
 
 def _typed(text: str) -> Any:

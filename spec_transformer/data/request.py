@@ -6,6 +6,8 @@ from typing import Any, Literal
 Effort = Literal["quick", "standard", "deep"]
 EFFORTS: tuple[Effort, ...] = ("quick", "standard", "deep")
 DTYPES = ("float32", "float64", "bfloat16", "float16")
+TIMEOUT = 120  # seconds for one target
+LONG_TIMEOUT = 900  # for one that may download, or is checked in depth
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,9 @@ EXIT_STATUS: dict[Verdict, int] = {"pass": 0, "fail": 1, "error": 2}
 def worst(statuses: Iterable[str]) -> Verdict:
     """A failure outranks an error, and an error a pass."""
     seen = set(statuses)
-    return "fail" if "fail" in seen else "error" if "error" in seen else "pass"
+    if "fail" in seen:
+        return "fail"
+    return "error" if "error" in seen else "pass"
 
 
 @dataclass
@@ -74,11 +76,16 @@ class TargetReport:
     seconds: float = 0.0
 
     @property
+    def tested(self) -> bool:
+        """Whether the target ran to the end, and at least one check on it came to a pass or a failure."""
+        return not self.error and any(result.status in ("pass", "fail", "xfail") for result in self.results)
+
+    @property
     def verdict(self) -> Verdict:
-        """A target on which no check ran has no verdict."""
-        statuses: list[str] = [result.status for result in self.results]
-        untested = self.error or not {"pass", "fail", "xfail"}.intersection(statuses)
-        return worst([*statuses, "error"] if untested else statuses)
+        statuses = [result.status for result in self.results]
+        if not self.tested:
+            statuses.append("error")
+        return worst(statuses)
 
 
 @dataclass

@@ -2,43 +2,75 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from typing import NamedTuple
 
-from ..data.results import Picture, Report, Result, TargetReport
+from ..data.results import Picture, Report, Result, Status, TargetReport
 
-COUNTED = {
+STATUS_WORDS: dict[Status, str] = {
     "pass": "passed",
     "fail": "failed",
     "xfail": "xfailed",
     "error": "could not be tested",
     "skip": "not applicable",
 }
-CELLS = {"#": "depends", ".": "does not", "X": "depends and must not", "o": "must depend and does not"}
+CELL_MEANINGS = {"#": "depends", ".": "does not", "X": "depends and must not", "o": "must depend and does not"}
 NOTHING_RAN = "No selected check applies to this target, so it has no verdict."
 
 
-def headlines(target: TargetReport) -> list[tuple[Result, list[Result]]]:
-    """Each problem with the results that it explains: failures first, then errors, then accepted failures."""
+class Headline(NamedTuple):
+    """A problem, and the results that it explains."""
+
+    result: Result
+    followers: list[Result]
+
+
+def headlines(target: TargetReport) -> list[Headline]:
+    """Failures first, then errors, then accepted failures.
+
+    A result is folded only under one of its own status, so that a failure stays in sight when its headline is waived.
+    """
     found = []
     for status in ("fail", "error", "xfail"):
         results = [result for result in target.results if result.status == status]
-        leads = {result.id for result in results if not result.follows}
-        for lead in results:
-            if lead.follows not in leads:
-                found.append((lead, [other for other in results if lead.id in leads and other.follows == lead.id]))
+        followers: dict[str, list[Result]] = {result.id: [] for result in results if not result.follows}
+        for result in results:
+            if result.follows in followers:
+                followers[result.follows].append(result)
+            else:
+                found.append(Headline(result, followers.get(result.id, [])))
     return found
+
+
+class Faults:
+    """The failures that a report has shown so far. A faulty module fails again in every target that is built on it."""
+
+    def __init__(self) -> None:
+        self._first_target: dict[tuple[object, ...], str] = {}
+
+    def shown_before(self, target: TargetReport, result: Result) -> str:
+        """Note a headline. Return the earlier target in which the same check failed on the same line, if any."""
+        if result.status != "fail" or not result.file:
+            return ""
+        first = self._first_target.setdefault((result.id, result.file, result.line, result.cause), target.target)
+        return "" if first == target.target else first
 
 
 def no_verdict(target: TargetReport) -> str:
     """Why the target has no verdict, unless one of its results says so."""
-    return target.error or (NOTHING_RAN if all(result.status == "skip" for result in target.results) else "")
+    if target.error:
+        return target.error
+    return NOTHING_RAN if all(result.status == "skip" for result in target.results) else ""
 
 
 def place(result: Result) -> str:
-    """Such as `in blocks.1.attn (CausalSelfAttention, model.py:41)`."""
-    source = ", ".join(filter(None, [result.part_type, result.file and f"{result.file}:{result.line}"]))
-    if result.part:
-        return f"in {result.part} ({source})" if source else f"in {result.part}"
-    return source and f"in {source}"
+    """Such as `in blocks.1.attn (CausalSelfAttention, model.py:41)`, as far as it is known."""
+    source = [result.part_type] if result.part_type else []
+    if result.file:
+        source.append(f"{result.file}:{result.line}")
+    if result.part and source:
+        return f"in {result.part} ({', '.join(source)})"
+    known = result.part or ", ".join(source)
+    return f"in {known}" if known else ""
 
 
 def excuse(result: Result) -> str:
@@ -48,37 +80,49 @@ def excuse(result: Result) -> str:
     return f"Waived: {result.waiver}" if result.waiver else "Known from the baseline."
 
 
-def sentences(result: Result) -> list[str]:
+def sentences(result: Result) -> Iterator[str]:
     """What was seen, why, and on which case."""
-    case = result.case and f"Smallest case: {result.case.replace('=', ' ').replace(',', ', ')}"
-    return list(filter(None, [excuse(result), result.reason, result.cause and f"Cause: {result.cause}", case]))
+    if result.status == "xfail":
+        yield excuse(result)
+    if result.reason:
+        yield result.reason
+    if result.cause:
+        yield f"Cause: {result.cause}"
+    if result.case:
+        yield "Smallest case: " + result.case.replace("=", " ").replace(",", ", ")
 
 
 def also(followers: list[Result]) -> str:
-    return f"For the same reason: {', '.join(result.id for result in followers)}" if followers else ""
+    return f"For the same reason: {', '.join(result.id for result in followers)}"
 
 
 def legend(picture: Picture) -> dict[str, str]:
     """The meaning of each kind of cell that the picture holds."""
     used = "".join(picture.expected + picture.observed)
-    return {cell: meaning for cell, meaning in CELLS.items() if cell in used}
+    return {cell: meaning for cell, meaning in CELL_MEANINGS.items() if cell in used}
 
 
 def drawing(picture: Picture) -> Iterator[str]:
-    """Expected beside observed, as text."""
-    rows = [("expected", "observed")]
-    rows += [(" ".join(left), " ".join(right)) for left, right in zip(picture.expected, picture.observed, strict=False)]
-    width = max(len(left) for left, _ in rows)
-    yield from (f"  {left:{width}}    {right}" for left, right in rows)
+    """Expected beside observed, as lines of text."""
+    expected = ["expected", *map(" ".join, picture.expected)]
+    observed = ["observed", *map(" ".join, picture.observed)]
+    width = max(map(len, expected))
+    for left, right in zip(expected, observed, strict=False):
+        yield f"  {left:{width}}    {right}"
     yield f"  {picture.axes}"
     yield "  " + "   ".join(f"{cell} {meaning}" for cell, meaning in legend(picture).items())
 
 
-def plain(result: Result) -> str:
-    """All that is known of one result, as lines of text."""
-    picture = drawing(result.picture) if result.picture else []
-    replay = result.replay and f"Replay: {result.replay}"
-    return "\n".join(filter(None, [f"{result.id} {place(result)}".strip(), *sentences(result), *picture, replay]))
+def plain(result: Result, followers: list[Result] | None = None) -> str:
+    """All that is known of one result, as text without colour or wrapping."""
+    lines = [f"{result.id} {place(result)}".rstrip(), *sentences(result)]
+    if result.picture:
+        lines += drawing(result.picture)
+    if followers:
+        lines.append(also(followers))
+    if result.replay:
+        lines.append(f"Replay: {result.replay}")
+    return "\n".join(lines)
 
 
 def value_text(value: object) -> str:
@@ -88,14 +132,22 @@ def value_text(value: object) -> str:
     return f"{value:.6g}" if isinstance(value, float) else str(value)
 
 
+def count(number: int, noun: str) -> str:
+    """Such as `1 case` or `12 cases`."""
+    return f"1 {noun}" if number == 1 else f"{number} {noun}s"
+
+
 def tally(targets: list[TargetReport]) -> str:
     """Such as `26 passed, 1 failed, 4 not applicable`."""
-    counts: Counter[str] = Counter(result.status for target in targets for result in target.results)
-    words = [f"{counts[status]} {word}" for status, word in COUNTED.items() if counts[status]]
-    if lost := sum(bool(no_verdict(target)) for target in targets):
-        words.append("no verdict" if len(targets) == 1 else f"no verdict on {lost} of {len(targets)} targets")
-    return ", ".join(words)
+    counts = Counter(result.status for target in targets for result in target.results)
+    phrases = [f"{counts[status]} {word}" for status, word in STATUS_WORDS.items() if counts[status]]
+    if unjudged := [target for target in targets if no_verdict(target)]:
+        phrases.append(
+            "no verdict" if len(targets) == 1 else f"no verdict on {len(unjudged)} of {len(targets)} targets"
+        )
+    return ", ".join(phrases)
 
 
 def all_notes(report: Report) -> list[str]:
+    """The notes of each target, under its name, and then those of the run."""
     return [f"{target.target}: {note}" for target in report.targets for note in target.notes] + report.notes

@@ -1,21 +1,21 @@
-"""JUnit XML: a suite for each target, and a test for each check."""
+"""JUnit XML: a suite for each target, and a test for each check. It keeps to Jenkins's schema, junit-10.xsd."""
 
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from ..data.results import Report, TargetReport
+from ..data.results import Report, Status, TargetReport
 from . import describe
 from .text import visible
 
-ELEMENTS = {"fail": "failure", "error": "error", "skip": "skipped", "xfail": "skipped"}
-COUNTS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
+OUTCOME_TAGS = {"fail": "failure", "error": "error", "skip": "skipped", "xfail": "skipped"}
+RUN_COUNTS = {"tests": "testcase", "failures": "failure", "errors": "error"}  # attribute -> the tag that it counts
+SUITE_COUNTS = RUN_COUNTS | {"skipped": "skipped"}
 
 
 def to_junit(report: Report) -> str:
     root = Element("testsuites", name="spec-transformer", time=f"{report.seconds:.3f}")
     root.extend([_suite(target) for target in report.targets])
-    for element in (root, *root):
-        element.attrib |= {name: str(len(element.findall(f".//{tag}"))) for name, tag in COUNTS.items()}
+    _add_counts(root, RUN_COUNTS)
     ElementTree.indent(root)
     return ElementTree.tostring(root, encoding="utf-8", xml_declaration=True).decode() + "\n"
 
@@ -26,16 +26,25 @@ def _suite(target: TargetReport) -> Element:
     for key, entry in target.profile.items():
         SubElement(properties, "property", name=visible(key), value=visible(describe.value_text(entry.value)))
     for result in target.results:
-        _case(suite, result.id, result.status, describe.excuse(result) or result.reason, describe.plain(result))
+        message = describe.excuse(result) or result.reason
+        _add_case(suite, result.id, result.status, message, details=describe.plain(result))
     if error := describe.no_verdict(target):
-        _case(suite, "target", "error", error, error)
+        _add_case(suite, "target", "error", error, details=error)
     if target.notes:
         SubElement(suite, "system-out").text = visible("\n".join(target.notes), lines=True)
+    _add_counts(suite, SUITE_COUNTS)
     return suite
 
 
-def _case(suite: Element, name: str, status: str, message: str, details: str) -> None:
+def _add_case(suite: Element, name: str, status: Status, message: str, details: str) -> None:
     case = SubElement(suite, "testcase", classname=suite.attrib["name"], name=visible(name))
-    if status in ELEMENTS:
-        outcome = SubElement(case, ELEMENTS[status], type=status, message=visible(message))
-        outcome.text = None if status == "skip" else visible(details, lines=True)
+    if status == "pass":
+        return
+    outcome = SubElement(case, OUTCOME_TAGS[status], type=status, message=visible(message))
+    if status != "skip":
+        outcome.text = visible(details, lines=True)
+
+
+def _add_counts(element: Element, counts: dict[str, str]) -> None:
+    for attribute, tag in counts.items():
+        element.set(attribute, str(len(element.findall(f".//{tag}"))))

@@ -1,45 +1,52 @@
 """The text of `explain`."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from ..data.catalogue import AREAS, CATALOGUE, select
 from ..data.errors import unknown
 from ..data.profile import KEYS
-from .terminal import Terminal
+from .terminal import GAP, Terminal
 
-TYPE_NAMES = {bool: "yes, no", int: "a whole number", float: "a number", str: "text"}
+MORE = "`spec-transformer explain ID` says how a check is tested; `explain profile` lists the declarations."
+LISTS = "`spec-transformer explain` lists the checks, and `explain profile` the entries."
 
 
-def explain(word: str | None, screen: Terminal) -> Iterator[str]:
-    """Everything that bears this name: `causal` is an area and a profile entry."""
+def explain(word: str | None, screen: Terminal) -> str:
+    """The list of checks, the list of profile entries, or everything that bears this name."""
     if word is None:
-        yield from _columns({id: invariant.holds for id, invariant in CATALOGUE.items()}, screen)
-        yield "\n`spec-transformer explain ID` says how a check is tested; `explain profile` lists the declarations."
+        sections = [_columns({id: invariant.holds for id, invariant in CATALOGUE.items()}, screen), [MORE]]
     elif word == "profile":
-        yield from _columns({key: _entry(key) for key in KEYS}, screen)
-        yield "\nState any of them with --declare KEY=VALUE."
-    elif word in (*CATALOGUE, *AREAS, *KEYS):
-        sections = [_check(id, screen) for id in (select([word]) if word in (*CATALOGUE, *AREAS) else [])]
-        if word in KEYS:
-            sections.append([f"{screen.paint(word, 'name')}   a profile entry", *screen.wrap(_entry(word))])
-        yield "\n\n".join("\n".join(section) for section in sections)
+        entries = _columns({key: _meaning(key) for key in KEYS}, screen)
+        sections = [entries, ["State any of them with --declare KEY=VALUE."]]
     else:
-        raise unknown("check, area or profile entry", word, [*CATALOGUE, *AREAS, *KEYS, "profile"])
+        sections = list(_named(word, screen))
+    if not sections:
+        raise unknown("check, area or profile entry", str(word), [*CATALOGUE, *AREAS, *KEYS, "profile"], LISTS)
+    return "\n\n".join("\n".join(lines) for lines in sections)
 
 
-def _check(id: str, screen: Terminal) -> Iterable[str]:
+def _named(word: str, screen: Terminal) -> Iterator[list[str]]:
+    """One word can name several things: `causal` is an area and a profile entry."""
+    if word in CATALOGUE or word in AREAS:
+        for id in select([word]):
+            yield _check(id, screen)
+    if word in KEYS:
+        yield [f"{screen.paint(word, 'name')}{GAP}a profile entry", *screen.wrap(_meaning(word))]
+
+
+def _check(id: str, screen: Terminal) -> list[str]:
     invariant = CATALOGUE[id]
-    yield screen.paint(id, "name") + "   a core check" * invariant.core
-    yield from screen.wrap(invariant.holds)
-    yield from screen.wrap(f"How it is tested: {invariant.method}")
+    title = screen.paint(id, "name")
+    if invariant.core:
+        title += f"{GAP}a core check"
+    return [title, *screen.wrap(invariant.holds), *screen.wrap(f"How it is tested: {invariant.method}")]
 
 
-def _entry(key: str) -> str:
-    meaning, takes = KEYS[key].meaning, ", ".join(TYPE_NAMES.get(option, option) for option in KEYS[key].accepts)
-    return f"{meaning[0].upper()}{meaning[1:]}. Takes: {takes}."
+def _meaning(key: str) -> str:
+    meaning = KEYS[key].meaning
+    return f"{meaning[0].upper()}{meaning[1:]}. Takes: {KEYS[key].takes}."
 
 
-def _columns(rows: dict[str, str], screen: Terminal) -> Iterator[str]:
+def _columns(rows: dict[str, str], screen: Terminal) -> list[str]:
     width = max(map(len, rows)) + 2
-    for name, text in rows.items():
-        yield from screen.wrap(text, first=name.ljust(width), rest=" " * width)
+    return [line for name, text in rows.items() for line in screen.wrap(text, name.ljust(width), " " * width)]

@@ -9,6 +9,20 @@ from importlib.resources import files
 from .text import visible
 
 POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
+DOCUMENT = """\
+<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="{policy}">
+<title>{title}</title>
+<style>
+{css}</style>
+</head>
+<body>{main}</body>
+</html>
+"""
 
 
 class Markup(str):
@@ -21,8 +35,11 @@ def escape(text: object) -> Markup:
 
 def tag(name: str, /, *children: object, **attributes: object) -> Markup:
     """An element, as in `tag("td", text, class_="fail")`. An underscore inside an attribute's name is a hyphen."""
-    pairs = "".join(f' {key.rstrip("_").replace("_", "-")}="{escape(value)}"' for key, value in attributes.items())
-    return Markup(f"<{name}{pairs}>{''.join(map(escape, children))}</{name}>")
+    opening = name
+    for keyword, value in attributes.items():
+        attribute = keyword.rstrip("_").replace("_", "-")
+        opening += f' {attribute}="{escape(value)}"'
+    return Markup(f"<{opening}>{''.join(map(escape, children))}</{name}>")
 
 
 def badge(status: str, label: str = "") -> Markup:
@@ -39,13 +56,10 @@ def table(header: Iterable[object], rows: Iterable[Iterable[object]]) -> Markup:
 
 def page(title: str, *body: Markup, style: str = "", script: str = "") -> str:
     """A whole document. `style` is CSS of our own, added to page.css, and `script` our own JavaScript."""
-    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    policy = f"{POLICY}; script-src 'sha256-{digest}'" if script else POLICY
-    body += (tag("script", Markup(script)),) if script else ()
+    policy = POLICY
+    if script:
+        digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+        policy += f"; script-src 'sha256-{digest}'"  # the browser runs this script and no other
+        body = (*body, tag("script", Markup(script)))
     css = files(__package__).joinpath("page.css").read_text(encoding="utf-8") + style
-    return (
-        '<!doctype html>\n<html lang="en">\n<head>\n<meta charset="utf-8">\n'
-        '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
-        f'<meta http-equiv="Content-Security-Policy" content="{policy}">\n'
-        f"{tag('title', title)}\n<style>\n{css}</style>\n</head>\n{tag('body', tag('main', *body))}\n</html>\n"
-    )
+    return DOCUMENT.format(policy=policy, title=escape(title), css=css, main=tag("main", *body))

@@ -3,7 +3,9 @@
 
 def visible(text: object, lines: bool = False) -> str:
     """Spell out control and other unprintable characters, as in `\\x1b`. Line breaks survive only with `lines`."""
-    return "".join(
-        char if char.isprintable() or (lines and char == "\n") else char.encode("unicode_escape").decode()
-        for char in str(text)
-    )
+    pieces = str(text).split("\n") if lines else [str(text)]
+    return "\n".join(piece if piece.isprintable() else "".join(map(_spelt_out, piece)) for piece in pieces)
+
+
+def _spelt_out(character: str) -> str:
+    return character if character.isprintable() else character.encode("unicode_escape").decode()

@@ -22,7 +22,7 @@ from ..primitives.cases import cases_for, shrink
 from ..primitives.violation import Inapplicable, Violation
 from ..subject import Refused, Subject
 from ..subject.modules import source, type_name, walk
-from .plan import portable
+from .naming import portable
 from .serve import emit
 from .target import leaving_no_trace
 

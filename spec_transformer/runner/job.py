@@ -5,13 +5,14 @@ from ..data.results import TargetReport
 from ..discover.load import import_source, split
 from ..discover.survey import transformer_names
 from .serve import emit
-from .target import check_target
+from .target import check_target, leaving_no_trace
 
 
 def members(file: str) -> list[str]:
     """The targets that a bare file or module stands for."""
     source, _ = split(file)
-    return [f"{source}:{name}" for name in transformer_names(import_source(source))]
+    with leaving_no_trace():
+        return [f"{source}:{name}" for name in transformer_names(import_source(source))]
 
 
 def check(target: Target, options: Options) -> list[TargetReport]:

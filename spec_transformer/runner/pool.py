@@ -5,24 +5,38 @@ import sysconfig
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 from ..data.catalogue import CATALOGUE
 from ..data.errors import NoVerdict
+from ..data.request import LONG_TIMEOUT, TIMEOUT
 from ..data.results import Result, TargetReport
 from ..discover import load
-from .plan import Plan, identity, portable
-from .process import TimedOut, Worker, WorkerLost
+from .naming import Identity, identity, is_bare, portable
+from .plan import Plan
+from .process import OutOfMemory, TimedOut, Worker, WorkerLost
 from .start import JOB, start_checker
 
-SECONDS, PATIENT_SECONDS = 120, 900  # for one target, and for one that may download or is checked in depth
 LOADER = Path(load.__file__)
-STDLIB = sysconfig.get_path("stdlib")
+NOT_THE_USERS = ("<", sysconfig.get_path("stdlib"), str(Path(__file__).parents[1]) + os.sep)  # as in "<frozen os>"
+
+
+class Unfinished(Exception):
+    """A worker gave no answer about a target. The report says why."""
+
+    def __init__(self, report: TargetReport) -> None:
+        super().__init__(report.error)
+        self.report = report
 
 
 class Pool:
-    """Up to `jobs` workers, each reused until a target ends it."""
+    """Up to `jobs` workers, each reused until a target ends it. `first` is a worker that has already been started.
+
+    `timeout` is in seconds for each target, and `memory` in bytes for each worker. Both have defaults.
+    """
 
     def __init__(
         self,
@@ -32,11 +46,14 @@ class Pool:
         jobs: int = 1,
         memory: float | None = None,
     ) -> None:
-        self._progress, self._timeout, self._memory = progress, timeout, memory
-        self._threads = ThreadPoolExecutor(jobs)
+        self._progress = progress
+        self._timeout = timeout
+        self._memory = memory
+        self._threads = ThreadPoolExecutor(jobs)  # each thread waits on one worker
         self._lock = threading.Lock()
         self._closed = False
-        self._workers, self._idle = [first], [first]
+        self._workers = [first]
+        self._idle = [first]
 
     def __enter__(self) -> Self:
         return self
@@ -49,62 +66,95 @@ class Pool:
         self._threads.shutdown(cancel_futures=True)
 
     def run(self, plan: Plan) -> Iterator[TargetReport]:
-        """Each target's judged report, in the order of the plan."""
-        expanded = [item for items in self._threads.map(self.members, plan.names) for item in items]
-        unique = {identity(item if isinstance(item, str) else item.target): item for item in expanded}
-        for reports in self._threads.map(lambda item: self._check(item, plan), unique.values()):
+        """Each target's judged report, in the order of the plan. A target that is named twice is checked once."""
+        tasks: dict[Identity, str | TargetReport] = {}
+        for name, found in zip(plan.names, self._threads.map(self._expand, plan.names), strict=True):
+            if isinstance(found, TargetReport):
+                tasks[identity(name)] = found
+            else:
+                tasks |= {identity(member): member for member in found}
+        for reports in self._threads.map(partial(self._check, plan), tasks.values()):
             yield from map(plan.judge, reports)
 
-    def members(self, name: str) -> list[str] | list[TargetReport]:
+    def members(self, file: str) -> list[str]:
+        """The targets in a file or module. Raises Unfinished if it cannot be imported."""
+        return self._call(file, "members", file)
+
+    def _expand(self, name: str) -> list[str] | TargetReport:
         """The targets that a name stands for, or the report of why they cannot be listed."""
-        if identity(name)[1] is not None:
+        if not is_bare(name):
             return [name]
-        found = self._call(name, "members", name)
-        return [found] if isinstance(found, TargetReport) else found or [name]
-
-    def _check(self, item: str | TargetReport, plan: Plan) -> list[TargetReport]:
-        done = self._call(item, "check", plan.target(item), plan.options) if isinstance(item, str) else item
-        return [done] if isinstance(done, TargetReport) else done
-
-    def _call(self, name: str, function: str, *arguments: object) -> Any:
-        """The function's value, or a report that says why there is none."""
-        steps: list[str] = []
-
-        def step(text: str) -> None:
-            steps.append(text)
-            self._progress(f"{name}   {text}")
-
-        with self._lock:
-            worker = self._idle.pop() if self._idle else self._start()
-        worker.memory = self._memory or worker.memory
-        timeout = self._timeout or (PATIENT_SECONDS if name.startswith("hf:") else SECONDS)
-        step("loading")
         try:
-            return worker.call(f"{JOB}:{function}", *arguments, timeout=timeout, on_event=step)
-        except WorkerLost as lost:
-            return _lost(name, lost, steps[-1])
-        except NoVerdict as error:
-            return TargetReport(name, error=str(error))
+            return self.members(name) or [name]  # checking an empty file gives the error that says so
+        except Unfinished as unfinished:
+            return unfinished.report
+
+    def _check(self, plan: Plan, task: str | TargetReport) -> list[TargetReport]:
+        if isinstance(task, TargetReport):
+            return [task]
+        try:
+            return self._call(task, "check", plan.target(task), plan.options, patient=plan.options.effort == "deep")
+        except Unfinished as unfinished:
+            return [unfinished.report]
+
+    def _call(self, name: str, function: str, *arguments: object, patient: bool = False) -> Any:
+        """Call a function of the job module on behalf of the target `name`."""
+        may_download = name.startswith("hf:")
+        timeout = self._timeout or (LONG_TIMEOUT if patient or may_download else TIMEOUT)
+        step = ""
+
+        def on_step(text: str) -> None:
+            nonlocal step
+            step = text
+            self._progress(f"{name}   {step}")
+
+        on_step("loading")
+        with self._borrow() as worker:
+            try:
+                return worker.call(f"{JOB}:{function}", *arguments, timeout=timeout, on_event=on_step)
+            except WorkerLost as lost:
+                raise Unfinished(_report_of_loss(name, lost, step)) from lost
+            except NoVerdict as error:
+                raise Unfinished(TargetReport(name, error=str(error))) from error
+
+    @contextmanager
+    def _borrow(self) -> Iterator[Worker]:
+        """An idle worker or a new one, which becomes idle afterwards if it is still alive."""
+        with self._lock:
+            if self._closed:
+                raise NoVerdict("The run was stopped.")
+            if self._idle:
+                worker = self._idle.pop()
+            else:
+                worker = start_checker()
+                self._workers.append(worker)
+        if self._memory:
+            worker.memory = self._memory
+        try:
+            yield worker
         finally:
             if worker.alive:
                 self._idle.append(worker)
 
-    def _start(self) -> Worker:
-        if self._closed:
-            raise NoVerdict("The run was stopped.")
-        self._workers.append(start_checker())
-        return self._workers[-1]
 
-
-def _lost(name: str, lost: WorkerLost, step: str) -> TargetReport:
+def _report_of_loss(name: str, lost: WorkerLost, step: str) -> TargetReport:
     """Say what ended the worker, at which step, and on which line of the user's code."""
-    foreign = ("<", STDLIB, str(LOADER.parents[1]) + os.sep)
-    lines = [(file, line) for file, line in lost.frames if not file.startswith(foreign) and "-packages" not in file]
-    where = f", at {portable(lines[0][0])}:{lines[0][1]}" if lines else ""
-    if any(Path(file) == LOADER for file, _ in lost.frames):
-        advice = f"{load.GUARD} {lost.advice}" if isinstance(lost, TimedOut) else ""
-        return TargetReport(name, error=lost.describe("The target", f" while it was being imported{where}", advice))
-    error = lost.describe("The target", f" during {step}{where}")
-    return TargetReport(
-        name, error=error, results=[Result(step, "error", reason="Did not finish.")] if step in CATALOGUE else []
-    )
+    importing = any(Path(frame.file) == LOADER for frame in lost.frames)
+    when = " while it was being imported" if importing else f" during {step}"
+    advice = ""
+    if importing and isinstance(lost, TimedOut):
+        advice = f"{load.GUARD} {lost.advice}"
+    elif isinstance(lost, OutOfMemory):
+        advice = "Build it smaller, or see --max-memory."
+    report = TargetReport(name, error=lost.describe("The target", when + _users_line(lost), advice))
+    if step in CATALOGUE and not importing:
+        report.results.append(Result(step, "error", reason="Did not finish."))
+    return report
+
+
+def _users_line(lost: WorkerLost) -> str:
+    """Such as `, at train.py:4`: the innermost line that is in no library."""
+    for frame in lost.frames:
+        if not frame.file.startswith(NOT_THE_USERS) and "-packages" not in frame.file:
+            return f", at {portable(frame.file)}:{frame.line}"
+    return ""

@@ -1,5 +1,6 @@
 """Baselines, waivers and replay commands, on made-up results."""
 
+import os
 import shlex
 from pathlib import Path
 
@@ -9,7 +10,8 @@ from spec_transformer.data.config import Config
 from spec_transformer.data.profile import Entry, Profile
 from spec_transformer.data.request import Options, Target
 from spec_transformer.data.results import Result, TargetReport
-from spec_transformer.runner.plan import Baseline, Plan
+from spec_transformer.runner.baseline import Baseline
+from spec_transformer.runner.plan import Plan
 from spec_transformer.runner.replay import parse_value
 
 LEAK, SHAPE = "causal.no-leak", "residual.shape"
@@ -48,6 +50,14 @@ def run(now, before=None, waivers=None, **options):
 def test_each_change_of_status(before, now, status, verdict):
     report = run([target(now)], [target(before)])
     assert (report.targets[0].results[1].status, report.verdict) == (status, verdict)
+
+
+def test_checks_that_are_skipped_for_one_reason_get_one_headline():
+    reasons = {LEAK: "not causal", "causal.prefix": "not causal", "loss.shift": "no loss"}
+    before = TargetReport("m.py:A", results=[Result(id, "pass") for id in reasons])
+    now = TargetReport("m.py:A", results=[Result(id, "skip", reason=reason) for id, reason in reasons.items()])
+    results = run([now], [before]).targets[0].results
+    assert [(result.status, result.follows) for result in results] == [("fail", ""), ("fail", LEAK), ("fail", "")]
 
 
 def test_a_known_failure_does_not_cover_one_in_another_part():
@@ -117,24 +127,42 @@ def test_a_waiver_that_nothing_needs_is_reported(statuses, stale):
     assert [LEAK in note for note in report.notes] == [True] * stale
 
 
+@pytest.mark.parametrize(
+    "config",
+    [
+        Config((Target("m.py:A"), Target("m.py:B")), shared=Target("", waivers={LEAK: "why"})),
+        Config((Target("m.py", waivers={LEAK: "why"}),)),
+    ],
+    ids=["of the table", "of the file"],
+)
+def test_a_waiver_is_not_stale_while_a_target_outside_the_run_may_need_it(config):
+    def notes(name, *members):
+        return Plan([name], Options(), Target(""), config).conclude([target("pass", m) for m in members], 0).notes
+
+    assert notes("m.py:A", "m.py:A") == []
+    assert len(notes("m.py", "m.py:A", "m.py:B")) == 1
+
+
+def test_ten_times_the_targets_take_ten_times_the_path_lookups(monkeypatch):
+    def lookups(count):
+        paths = []
+        monkeypatch.setattr(os.path, "realpath", lambda path: paths.append(path) or path)
+        reports = [target("pass", f"m{number}.py:A") for number in range(count)]
+        names = [report.target for report in reports]
+        plan = Plan(names, Options(), Target(""), Config(tuple(map(Target, names))), Baseline(Path("b.json"), reports))
+        plan.conclude([plan.judge(report) for report in reports], 0)
+        monkeypatch.undo()
+        return len(paths)
+
+    assert 0 < lookups(50) <= 10 * lookups(5)
+
+
 def test_replay_carries_the_run_through_a_shell():
     name, arguments = "my model;.py:A", {"n": 2, "act": "gelu", "text": "12", "sizes": (1, 2), "none": None}
     plan = Plan([name], Options(seed=7, dtype="float16", pretrained=True), Target("", arguments, {"causal": True}))
     result = plan.judge(target("fail", name, case="length=3", arguments={"flash": True})).results[1]
     words = shlex.split(result.replay)
-    start = [
-        "spec-transformer",
-        "check",
-        name,
-        "--only",
-        LEAK,
-        "--case",
-        "length=3",
-        "--dtype",
-        "float16",
-        "--seed",
-        "7",
-    ]
-    assert words[:14] == [*start, "--pretrained", "--declare", "causal=true"]
+    options = f"--only {LEAK} --case length=3 --dtype float16 --seed 7 --pretrained --declare causal=true"
+    assert words[:14] == ["spec-transformer", "check", name, *options.split()]
     pairs = [word.split("=") for word in words[15::2]]
     assert {key: parse_value(value) for key, value in pairs} == arguments | {"flash": True}
