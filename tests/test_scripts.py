@@ -4,6 +4,7 @@ import re
 import runpy
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -80,10 +81,68 @@ def attention(q, k, v):
     weights = np.exp(scores - scores.max(-1, keepdims=True))
     return weights / weights.sum(-1, keepdims=True) @ v
 """
+UNSCALED = """\
+import torch
+
+class Attention(torch.nn.Module):
+    def __init__(self, dim=16):
+        super().__init__()
+        self.q, self.k, self.v = (torch.nn.Linear(dim, dim) for _ in range(3))
+
+    def forward(self, x):
+        scores = self.q(x) @ self.k(x).mT / x.size(-1) ** (0.5 - FAULT / 2)
+        return scores.softmax(-1) @ self.v(x)
+
+def build():
+    return Attention()
+
+model = Attention()
+"""
+CACHE_CLASS = """\
+import torch
+
+class KVCache:
+    def __init__(self):
+        self.past = []
+
+class CausalAttention(torch.nn.Module):
+    def __init__(self, dim):
+        super().__init__()
+        self.inner = torch.nn.MultiheadAttention(dim, 2, batch_first=True)
+
+    def forward(self, x, cache: KVCache | None = None):
+        cache = cache or KVCache()
+        cache.past = [*cache.past[FAULT:], x]
+        keys = torch.cat(cache.past, 1)
+        future = torch.ones(x.size(1), keys.size(1), dtype=torch.bool).triu(keys.size(1) - x.size(1) + 1)
+        return self.inner(x, keys, keys, attn_mask=future)[0]
+"""
+TIME_FIRST = {"only": ("batch",), "declared": {"layout": "TBD"}}
+SCALE = {"only": ("attention.scale",)}
+TARGETS = {
+    "a config of no class": (LAYER, "bag.py:Attention", TIME_FIRST),
+    "an instance": (LAYER, "instance.py:attention", TIME_FIRST),
+    "an odd path": (LAYER, "my-project/2nd try.py:Attention", TIME_FIRST),
+    "a dot in the file's name": (LAYER, "layer.v2.py:Attention", TIME_FIRST),
+    "a keyword as the file's name": (LAYER, "try.py:Attention", TIME_FIRST),
+    "bfloat16": (LAYER, "half.py:Attention", {**TIME_FIRST, "dtype": "bfloat16", "seed": 3}),
+    "a pad id": (PADDING, "padding.py:Encoder", {"only": ("mask.zero-weight",), "declared": {"pad_id": 0}}),
+    "setup": (SET_UP, "set_up.py:CausalAttention", {"only": ("causal",)}),
+    "a window": (WINDOW, "window.py:sliding_window_attention", {"only": ("mask.window",)}),
+    "a buffer": (REUSED, "reused.py:Norm", {"only": ("mode.deterministic",)}),
+    "NumPy": (ARRAYS, "arrays.py:attention", SCALE),
+    "a class called Attention": (UNSCALED, "named.py:Attention", SCALE),
+    "a factory called build": (UNSCALED, "factory.py:build", SCALE),
+    "an instance called model": (UNSCALED, "train.py:model", SCALE),
+    "a cache class in a renamed file": (CACHE_CLASS, "cached.v2.py:CausalAttention", {"only": ("cache.matches-full",)}),
+}
 
 
 def script_of(name, declared=None, **options):
-    (report,) = check_target(Target(name, declared=declared or {}), Options(effort="quick", scripts=True, **options))
+    """The script of the one headline failure. The folders that the check puts on the path are taken off again."""
+    target = Target(name, declared=declared or {})
+    with mock.patch.object(sys, "path", list(sys.path)):
+        (report,) = check_target(target, Options(effort="quick", scripts=True, **options))
     (script,) = [result.script for result in report.results if result.status == "fail" and not result.follows]
     return script
 
@@ -106,35 +165,7 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
 
 
-@pytest.mark.parametrize(
-    ("source", "target", "options"),
-    [
-        (LAYER, "bag.py:Attention", {"only": ("batch",), "declared": {"layout": "TBD"}}),
-        (LAYER, "instance.py:attention", {"only": ("batch",), "declared": {"layout": "TBD"}}),
-        (LAYER, "my-project/2nd try.py:Attention", {"only": ("batch",), "declared": {"layout": "TBD"}}),
-        (
-            LAYER,
-            "half.py:Attention",
-            {"only": ("batch",), "declared": {"layout": "TBD"}, "dtype": "bfloat16", "seed": 3},
-        ),
-        (PADDING, "padding.py:Encoder", {"only": ("mask.zero-weight",), "declared": {"pad_id": 0}}),
-        (SET_UP, "set_up.py:CausalAttention", {"only": ("causal",)}),
-        (WINDOW, "window.py:sliding_window_attention", {"only": ("mask.window",)}),
-        (REUSED, "reused.py:Norm", {"only": ("mode.deterministic",)}),
-        (ARRAYS, "arrays.py:attention", {"only": ("attention.scale",)}),
-    ],
-    ids=[
-        "a config of no class",
-        "an instance",
-        "an odd path",
-        "bfloat16",
-        "a pad id",
-        "setup",
-        "a window",
-        "a buffer",
-        "NumPy",
-    ],
-)
+@pytest.mark.parametrize(("source", "target", "options"), TARGETS.values(), ids=TARGETS)
 def test_it_fails_until_the_fault_is_fixed(source, target, options):
     file = Path(target.partition(":")[0])
     file.parent.mkdir(exist_ok=True)
@@ -145,6 +176,21 @@ def test_it_fails_until_the_fault_is_fixed(source, target, options):
     assert outcome(script) is None
 
 
+@pytest.mark.parametrize(
+    ("helper", "target", "import_line"),
+    [
+        ("src/in_src.py", "uses_src.py", "from in_src import attention as inner"),
+        ("odd-name/relative.py", "odd-name/uses_relative.py", "from .relative import attention as inner"),
+    ],
+    ids=["from src", "relative, in a folder of an odd name"],
+)
+def test_it_finds_what_the_target_imports(helper, target, import_line):
+    Path(helper).parent.mkdir()
+    Path(helper).write_text(FAULTY)
+    Path(target).write_text(f"{import_line}\ndef attention(q, k, v): return inner(q, k, v)")
+    assert outcome(script_of(f"{target}:attention", only=("softmax",)))
+
+
 def test_a_model_of_the_hub_is_rebuilt_with_the_same_weights():
     pytest.importorskip("transformers")
     script = script_of("hf:bert", {"causal": True}, only=("causal.no-leak",))
@@ -152,14 +198,15 @@ def test_a_model_of_the_hub_is_rebuilt_with_the_same_weights():
     assert abs(seen - due) == pytest.approx(float(re.search(r"by (\d[\d.]*)", script)[1]), rel=0.05)
 
 
-def test_the_command_saves_a_script_that_python_runs(tmp_path):
+def test_the_command_saves_a_script_that_python_runs(tmp_path, capsys):
     Path("kernel.py").write_text(FAULTY)
     run(tmp_path, "check", "kernel.py:attention", "--only", "softmax", "--effort", "quick", "--save-scripts", "bugs")
     (script,) = Path("bugs").iterdir()
     assert "spec_transformer" not in script.read_text()
     faulty = run(tmp_path, str(script), command=[sys.executable, "-B"])
-    assert (faulty.returncode, "Traceback" in faulty.stderr) == (1, False)
+    assert faulty.returncode == 1
+    assert faulty.stderr.startswith("softmax.rows-sum-to-one fails. ")
     Path("kernel.py").write_text(ATTENTION)
-    with pytest.raises(SystemExit) as fixed, torch.random.fork_rng():
+    with torch.random.fork_rng():
         runpy.run_path(str(script), run_name="__main__")
-    assert fixed.value.code is None
+    assert capsys.readouterr().out == "The fault is gone.\n"

@@ -1,21 +1,32 @@
 """Steps that compute values, and the shortest straight-line code that gives some of them."""
 
 import itertools
-import textwrap
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from typing import Any
 
-import torch
-from torch import Tensor
+from .preamble import Preamble
 
-Code = list["str | Step | Callable[[], str]"]  # text that is costly, or needs an import, is made only if it is used
-LONGEST_INLINE = 70
-_clock = itertools.count()
+LINE_WIDTH = 112
+LONGEST_INLINE = 70  # characters; a longer expression gets a variable
+
+
+@dataclass(frozen=True)
+class Reference:
+    """A class or a function, which the script must import or define if it comes to name it."""
+
+    thing: Any
+
+
+# Source text in pieces. Most of what is recorded never reaches a script, so costly text is given as a function.
+Code = list["str | Step | Reference | Callable[[], str]"]
 
 
 @dataclass(eq=False)
 class Step:
+    """An expression, or a statement, that may use earlier steps."""
+
     code: Code
     name: str = ""  # a step with a name is never merged into the one that uses it
     before: Code = field(default_factory=list)  # lines that go first; the last may open a `with`
@@ -24,67 +35,86 @@ class Step:
     void: bool = False  # it is run for its effect
     effects: list["Step"] = field(default_factory=list)  # later steps that change its value
     same_as: "Step | None" = None  # what it is a mere copy or view of
-    changed: Callable[[], bool] = bool  # whether it has been written to
-    index: int = field(default_factory=lambda: next(_clock))
+    was_written_to: Callable[[], bool] = lambda: False
+    index: int = field(default_factory=itertools.count().__next__)  # steps are numbered as they are made
 
     @property
     def stable(self) -> bool:
-        return not (self.effects or self.changed())
+        return not (self.effects or self.was_written_to())
 
     @property
-    def plain(self) -> "Step":
-        return self.same_as.plain if self.same_as and self.stable and self.same_as.stable else self
+    def original(self) -> "Step":
+        """The step that a script can use in place of this one, so that needless copies are left out."""
+        if self.same_as and self.stable and self.same_as.stable:
+            return self.same_as.original
+        return self
 
     @property
     def operands(self) -> list["Step"]:
-        return [part.plain for part in (*self.before, *self.code) if isinstance(part, Step)]
+        return [piece.original for piece in (*self.before, *self.code) if isinstance(piece, Step)]
 
 
 def joined(items: Iterable[Code]) -> Code:
-    return [part for i, item in enumerate(items) for part in [", "] * bool(i) + item]
+    """The items, with commas between them."""
+    code: Code = []
+    for item in items:
+        code += [", ", *item] if code else item
+    return code
 
 
-def listing(wanted: list[Step]) -> str:
-    """Code for the wanted steps and for all that they rest on."""
-    last, needed, todo = max(step.index for step in wanted), set(), list(wanted)
-    while todo:
-        if (step := todo.pop()) not in needed:
-            needed.add(step)
-            todo += [*step.operands, *(effect for effect in step.effects if effect.index <= last)]
-    uses = Counter(operand for step in needed for operand in step.operands)
-    texts: dict[Step, str] = {}
-    taken: Counter[str] = Counter()
-
-    def write(code: Code) -> str:
-        return "".join(p if isinstance(p, str) else texts[p.plain] if isinstance(p, Step) else p() for p in code)
-
+def listing(wanted: list[Step], preamble: Preamble) -> str:
+    """Code for the wanted steps and for all that they rest on. What it refers to is added to the preamble."""
+    steps = _needed(wanted)
+    uses = Counter(operand for step in steps for operand in step.operands)
+    texts: dict[Step, str] = {}  # a step's variable, or its expression if it has none
+    names_taken: Counter[str] = Counter()
     lines = []
-    for step in sorted(needed, key=lambda step: step.index):
-        text, before = write(step.code), write(step.before)
-        movable = step.stable and all(operand.stable for operand in step.operands)
-        if movable and not (step.name or step.void) and uses[step] == 1 and len(text) <= LONGEST_INLINE:
+    for step in steps:
+        text = _write(step.code, texts, preamble)
+        if uses[step] == 1 and len(text) <= LONGEST_INLINE and _can_move(step):
             texts[step] = text
             continue
         if not step.void:
-            name = step.name or "t"
-            taken[name] += 1
-            texts[step] = name + f"_{taken[name]}" * (taken[name] > 1)
+            texts[step] = _new_variable(step.name or "t", names_taken)
             text = f"{texts[step]} = {text}"
-        lines.append(before + text)
+        lines.append(_write(step.before, texts, preamble) + text)
     return "\n".join(lines)
 
 
-def literal(tensor: Tensor) -> str:
-    """Exact in the tensor's own dtype."""
-    options = f", dtype={tensor.dtype}" * (tensor.dtype not in (torch.float32, torch.int64, torch.bool))
-    options += f", device={str(tensor.device)!r}" * (tensor.device.type != "cpu")
-    if tensor.numel() > 1 and tensor.is_floating_point() and (tensor == tensor.flatten()[0]).all():
-        return f"torch.full({tuple(tensor.shape)}, {number(tensor.flatten()[0].item())}{options})"
-    values = str(tensor.tolist()).replace("inf", "torch.inf").replace("nan", "torch.nan")
-    if len(values) > 90:
-        values = "\n" + textwrap.indent(textwrap.fill(values, 110), "    ")
-    return f"torch.tensor({values}{options})"
+def _needed(wanted: list[Step]) -> list[Step]:
+    """The wanted steps, their operands, and whatever changes one of those in time to matter, in order."""
+    last = max(step.index for step in wanted)
+    needed: set[Step] = set()
+    todo = list(wanted)
+    while todo:
+        step = todo.pop()
+        if step not in needed:
+            needed.add(step)
+            todo += step.operands
+            todo += [effect for effect in step.effects if effect.index <= last]
+    return sorted(needed, key=lambda step: step.index)
 
 
-def number(value: float) -> str:
-    return repr(value).replace("inf", "torch.inf").replace("nan", "torch.nan")
+def _can_move(step: Step) -> bool:
+    """Whether it gives the same value when it is computed later, inside the step that uses it."""
+    return not (step.name or step.void) and all(each.stable for each in (step, *step.operands))
+
+
+def _new_variable(name: str, taken: Counter[str]) -> str:
+    taken[name] += 1
+    return name if taken[name] == 1 else f"{name}_{taken[name]}"
+
+
+def _write(code: Code, texts: dict[Step, str], preamble: Preamble) -> str:
+    text = ""
+    for piece in code:
+        match piece:
+            case str():
+                text += piece
+            case Step():
+                text += texts[piece.original]
+            case Reference(thing):
+                text += preamble.refer(thing)
+            case _:
+                text += piece()
+    return text

@@ -1,28 +1,26 @@
-"""The part of a script that imports the target and builds it with the weights that the checks used."""
+"""A script's function `build`, which makes the target with the weights that the checks used."""
 
 import re
 import textwrap
-from collections.abc import Iterator
 from copy import deepcopy
-from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import torch
 from torch import nn
 
-from ..data.request import Options, Target
-from ..discover import load
+from ..data.request import Options
 from ..discover.caches import Sizer, methods
 from ..discover.prepare import Prepared
 from ..discover.sizes import Sizes
 from ..discover.weights import redraw
-from ..subject import arrays
+from ..subject import Subject, arrays
 from ..subject.modules import walk, weights
 from .listing import Step, listing
-from .rerun import Spy
-from .source import Preamble
-from .tape import Tape
+from .preamble import Preamble
+from .spy import Spy
+from .values import Values
+
+SCRIPT_NAMES = ("build", "main", "model")  # what every script binds, besides the definitions that are copied into it
 
 
 class Config(dict):
@@ -34,61 +32,55 @@ class Config(dict):
         return self[name]
 
 
-def rebuild(prepared: Prepared, target: Target, options: Options, preamble: Preamble) -> tuple[str, str]:
-    """The lines that import the target, and a function `build`."""
-    subject, built = prepared.subject, prepared.built
-    lines = [f"return {built.text}"]
-    if getattr(built.obj, "__globals__", None) is vars(arrays):  # a function of NumPy or JAX, inside its codec
-        codec = preamble.copy(arrays.__name__, built.obj.__code__.co_qualname.partition(".")[0])
-        lines = [f"return {codec}({built.text})"]
-    elif subject.modules:
-        made = built.text if built.text.endswith(")") else f"{preamble.refer(deepcopy)}({built.text})"
-        lines = [f"torch.manual_seed({options.seed})", f"model = {made}", *_readying(prepared, options, preamble)]
-        lines.append("return model" + ".eval()" * isinstance(subject.obj, nn.Module))
-    return _imports(prepared, target.name, preamble), "def build():\n" + textwrap.indent("\n".join(lines), "    ")
-
-
-def _readying(prepared: Prepared, options: Options, preamble: Preamble) -> Iterator[str]:
-    subject, obj = prepared.subject, prepared.subject.fresh().obj
-    if weights(obj) and not options.pretrained:
-        plain = isinstance(obj, nn.Module) and list(obj.modules()) == list(walk(obj).values())
-        modules = "model.modules()" if plain else f"{preamble.refer(walk)}(model).values()"
-        yield f"{preamble.refer(redraw)}(list({modules}), seed={options.seed})"
-    calls: list[tuple[str, dict[str, Any]]] = []
-    sizer = Sizer.of(obj, subject.facts, Sizes(), subject.dtype, subject.device)
-    for name in methods(obj, "setup") if "batch" in subject.fixed else ():
-        sizer.method(name, Spy(obj, lambda name, args, kwargs, _: calls.append((name, kwargs))), subject.fixed["batch"])
-    for name, kwargs in calls:
-        yield listing([Step([f"model.{name}", *Tape(preamble).arguments((), kwargs)], void=True)])
-    if isinstance(obj, nn.Module) and (subject.dtype != torch.float32 or subject.device.type != "cpu"):
-        yield f"model.to({str(subject.device)!r}, {subject.dtype})"
-
-
-def _imports(prepared: Prepared, name: str, preamble: Preamble) -> str:
-    built, (source, attribute) = prepared.built, load.split(name)
+def build_function(prepared: Prepared, options: Options, preamble: Preamble) -> str:
+    """The source of `build`. Names of the target's that the script uses too are kept for it as defaults."""
+    built = prepared.built
     if re.search(r"\bConfig\(", built.text) and "Config" not in built.imports:
         preamble.refer(Config)
-    if attribute is None or name.startswith("hf:"):
-        home = getattr(built.obj, "__module__", "")
-        return "\n".join(f"from {module or home} import {known}" for known, module in built.imports.items())
-    module = load.import_source(source)
-    own = [known for known in built.imports if hasattr(module, known)]
-    others = [f"from {home} import {known}" for known, home in built.imports.items() if known not in own]
-    return "\n".join([*_from_module(module, own, load.is_file(source)), *others])
+    body = "\n".join(_build_lines(prepared, options, preamble))
+    clashes = [name for name in built.imports if name in SCRIPT_NAMES or name in preamble.definitions]
+    defaults = ", ".join(f"{name}={name}" for name in clashes)
+    return f"def build({defaults}):\n" + textwrap.indent(body, "    ")
 
 
-def _from_module(module: ModuleType, names: list[str], is_file: bool) -> list[str]:
-    """A file that cannot be imported by its own name is run by its path."""
-    if not is_file:
-        return ['sys.path.insert(0, ".")', f"from {module.__name__} import {', '.join(names)}"]
-    file, words = Path(module.__file__ or ""), module.__name__.split(".")
-    root = file.parents[len(words) - (file.stem != "__init__")]
-    search = f"sys.path[:0] = {list(dict.fromkeys([_relative(root), '.']))!r}"
-    if all(word.isidentifier() for word in words) and not words[0].startswith("_target_"):
-        return [search, f"from {module.__name__} import {', '.join(names)}"]
-    found = [f"{name} = defined[{name!r}]" for name in names]
-    return [search, "import runpy", f"defined = runpy.run_path({_relative(file)!r})", *found]
+def _build_lines(prepared: Prepared, options: Options, preamble: Preamble) -> list[str]:
+    subject, built = prepared.subject, prepared.built
+    if getattr(built.obj, "__globals__", None) is vars(arrays):  # a function of NumPy or JAX, inside its codec
+        codec = preamble.copy(arrays.__name__, built.obj.__code__.co_qualname.partition(".")[0])
+        return [f"return {codec}({built.text})"]
+    if not subject.modules:
+        return [f"return {built.text}"]
+    is_call = built.text.endswith(")")
+    new_model = built.text if is_call else f"{preamble.refer(deepcopy)}({built.text})"
+    lines = [f"torch.manual_seed({options.seed})", f"model = {new_model}"]
+    if weights(subject.obj) and not options.pretrained:
+        lines.append(_redraw_line(subject.fresh().obj, options.seed, preamble))
+    lines += _setup_lines(subject, preamble)
+    if not isinstance(subject.obj, nn.Module):
+        return [*lines, "return model"]
+    if subject.dtype != torch.float32 or subject.device.type != "cpu":
+        lines.append(f"model.to({str(subject.device)!r}, {subject.dtype})")
+    return [*lines, "return model.eval()"]
 
 
-def _relative(path: Path) -> str:
-    return (path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path).as_posix()
+def _redraw_line(obj: Any, seed: int, preamble: Preamble) -> str:
+    all_registered = isinstance(obj, nn.Module) and list(obj.modules()) == list(walk(obj).values())
+    modules = "model.modules()" if all_registered else f"{preamble.refer(walk)}(model).values()"
+    return f"{preamble.refer(redraw)}(list({modules}), seed={seed})"
+
+
+def _setup_lines(subject: Subject, preamble: Preamble) -> list[str]:
+    """The calls, such as `setup_caches`, that discovery made before the target would run."""
+    if "batch" not in subject.fixed:
+        return []
+    lines = []
+
+    def note(method: str, args: Any, kwargs: Any, result: Any) -> None:
+        call = Step([f"model.{method}", *Values().arguments(args, kwargs)], void=True)
+        lines.append(listing([call], preamble))
+
+    obj = subject.fresh().obj
+    sizer = Sizer.of(obj, subject.facts, Sizes(), subject.dtype, subject.device)
+    for method in methods(obj, "setup"):
+        sizer.method(method, Spy(obj, note), subject.fixed["batch"])
+    return lines

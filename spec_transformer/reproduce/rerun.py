@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial, wraps
+from functools import partial
 from typing import Any
 
 import torch
@@ -16,14 +16,18 @@ from ..subject.caches import items
 from ..subject.convention import leaves
 from ..subject.modules import held, join
 from ..subject.subject import Call
-from .listing import Code, Step, joined, literal
-from .source import Preamble
-from .tape import MOST_NUMBERS, Tape
+from .listing import Code, Reference, Step, joined
+from .spy import Spy
+from .tape import Tape
+from .values import MOST_NUMBERS, Values, call_brackets, literal
+
+Test = Callable[[Subject], object]  # a check on one case
+Scalar = int | float | str | None
 
 
 @dataclass
-class Taped:
-    """One call of the target."""
+class TapedCall:
+    """One call of the target, with code for what it is called on and with."""
 
     call: Call
     model: Step
@@ -33,148 +37,146 @@ class Taped:
     def written(self, arguments: dict[str, Code]) -> Code:
         """The call, with these expressions as its arguments."""
         convention = self.call.subject.convention
-        args, kwargs = convention.split(arguments)
-        named = ([f"{name}=", *code] for name, code in kwargs.items())
-        return [self.model, f".{convention.method}" * bool(convention.method), "(", *joined([*args, *named]), ")"]
-
-
-def _tensors(subject: Subject) -> dict[str, Tensor]:
-    return {join(path, name): t for path, module in subject.modules.items() for name, t in held(module).items()}
-
-
-def _unwritable() -> str:
-    raise LookupError("the check has changed the target in a way that the tape does not show")
-
-
-@dataclass
-class Spy:
-    """Stands in for an object, and reports each call of a method as `note(name, args, kwargs, result)`."""
-
-    _obj: Any
-    _note: Callable[[str, Any, Any, Any], object]
-
-    def __getattr__(self, name: str) -> Any:
-        method = getattr(self._obj, name)
-
-        @wraps(method)
-        def noted(*args: Any, **kwargs: Any) -> Any:
-            result = method(*args, **kwargs)
-            self._note(name, args, kwargs, result)
-            return result
-
-        return noted if callable(method) else method
+        method = f".{convention.method}" if convention.method else ""
+        return [self.model, method, *call_brackets(*convention.split(arguments))]
 
 
 class Rerun:
-    def __init__(self, subject: Subject, preamble: Preamble, test: Callable[[Subject], object]) -> None:
-        self.subject, self.tape = subject, Tape(preamble)
-        self.calls: list[Taped] = []
+    """Runs the test when it is made. It then holds the calls, the violation, and the step behind each value."""
+
+    def __init__(self, subject: Subject, test: Test) -> None:
+        self.values = Values()
+        self.calls: list[TapedCall] = []
         self.violation: Violation | None = None
-        self._models: dict[int, Step] = {}
-        self._held: list[Any] = []
+        self._subject = subject
+        self._tape = Tape(self.values)
+        self._models = Values()  # a step for each copy of the target that the check calls
         self._initial = {name: tensor.detach().clone() for name, tensor in _tensors(subject.fresh()).items()}
-        watched = replace(subject.fresh(), contexts=(self._calling,))
-        if protocol := subject.cache:
-            reset = protocol.reset and partial(self._through_spy, protocol.reset)
-            watched = replace(
-                watched, cache=replace(protocol, reset=reset, new=partial(self._through_spy, protocol.new))
-            )
+        watched = self._watched(subject.fresh())
         try:
-            with self.tape:
+            with self._tape:
                 test(watched)
         except Violation as violation:
             self.violation = violation
 
-    def history(self, last: int) -> list[Step]:
-        """The plain calls up to this step of the tape."""
-        return [c.step for c in self.calls if c.step.index <= last and len(c.call.subject.contexts) == 1]
+    @property
+    def plain_calls(self) -> list[TapedCall]:
+        """The calls that the check made with no hook or mode of its own."""
+        return [taped for taped in self.calls if len(taped.call.subject.contexts) == 1]
 
-    @contextmanager
-    def _paused(self) -> Iterator[None]:
-        """The tape must not be there while the target runs: any mode turns torch's fast paths off."""
-        self.tape.__exit__(None, None, None)
-        try:
-            yield
-        finally:
-            self.tape.__enter__()
-
-    def _model(self, obj: Any, dtype: torch.dtype) -> Step:
-        if id(obj) not in self._models:
-            text = "build()" + f".get_submodule({self.subject.path!r})" * bool(self.subject.path)
-            if isinstance(obj, nn.Module):
-                text += ".train()" * obj.training + f".to({dtype})" * (dtype != self.subject.dtype)
-            self._models[id(obj)] = Step([text], "model", live=True)
-            self._held.append(obj)
-        return self._models[id(obj)]
+    def _watched(self, subject: Subject) -> Subject:
+        """The subject, made to report its calls and whatever is done to make or reset its cache."""
+        cache = subject.cache
+        if cache:
+            reset = partial(self._cache_action, cache.reset) if cache.reset else None
+            cache = replace(cache, new=partial(self._cache_action, cache.new), reset=reset)
+        return replace(subject, contexts=(self._calling,), cache=cache)
 
     @contextmanager
     def _calling(self, call: Call) -> Iterator[None]:
-        with self._paused():
+        with self._tape.paused():
             arguments = {name: self._argument(name, value) for name, value in call.arguments.items()}
-            model, managers = self._model(call.subject.obj, call.subject.dtype), self._managers(call)
-            taped = Taped(call, model, arguments, Step([], "out", live=True))
-            taped.step.code = taped.written(arguments)
-            taped.step.before = self._settings(call, model)
-            taped.step.before += ["with ", *joined(managers), ":\n    "] if managers else []
+            model = self._model(call.subject.obj, call.subject.dtype)
+            with_line = self._with_line(call, model)
+            step = Step([], "out", before=self._weights_set(call, model) + with_line, live=True)
+            taped = TapedCall(call, model, arguments, step)
+            step.code = taped.written(arguments)
             self.calls.append(taped)
-            state = torch.get_rng_state()
+            random_state = torch.get_rng_state()
             yield
-            if not torch.equal(state, torch.get_rng_state()):
-                taped.step.before.insert(0, f"torch.manual_seed({call.seed})\n")
-            self._returned(call.raw, taped.step)
-
-    def _settings(self, call: Call, model: Step) -> Code:
-        """Lines that set the weights which the check has set. A call after any other change cannot be written out."""
-        lines: Code = []
-        used = model.effects or any(taped.model is model for taped in self.calls)
-        for name, tensor in _tensors(call.subject).items():
-            old = self._initial.get(name, tensor)
-            if old.dtype != tensor.dtype or (used and not isinstance(tensor, nn.Parameter)) or torch.equal(old, tensor):
-                continue
-            small = isinstance(tensor, nn.Parameter) and tensor.numel() <= MOST_NUMBERS
-            lines += [model, f".get_parameter({name!r}).copy_({literal(tensor)})\n"] if small else [_unwritable]
-        return lines
+            if not torch.equal(random_state, torch.get_rng_state()):
+                step.before.insert(0, f"torch.manual_seed({call.seed})\n")
+            self._remember_result(call.raw, step)
 
     def _argument(self, name: str, value: Any) -> Code:
-        """A cache that is filled in place has to be one object in the script too."""
-        if not self.tape.step_of(value) and not isinstance(value, Tensor | int | float | str | None):
-            self.tape.know(value, Step(self.tape.code(value), name))
-        code = self.tape.code(value)
-        if isinstance(step := code[0], Step) and not step.plain.live:
-            step.plain.name = name
+        """An argument gets a variable of its own name: a cache that is filled in place must stay one object."""
+        if not self.values.step_of(value) and not isinstance(value, Tensor | Scalar):
+            self.values.remember(value, Step(self.values.code(value), name))
+        code = self.values.code(value)
+        if isinstance(step := code[0], Step) and not step.original.live:
+            step.original.name = name
         return code
 
-    def _managers(self, call: Call) -> list[Code]:
-        """What the check wraps the call in: gradients, a mode of torch's, or hooks."""
-        found: list[Code] = [["torch.enable_grad()"]] * call.grad
-        model = self._model(call.subject.obj, call.subject.dtype)
-        for context in call.subject.contexts[1:]:
-            if isinstance(manager := context(call), TorchFunctionMode):
-                found.append([*self.tape.code(type(manager)), "()"])
+    def _model(self, obj: Any, dtype: torch.dtype) -> Step:
+        if step := self._models.step_of(obj):
+            return step
+        text = "build()"
+        if self._subject.path:
+            text += f".get_submodule({self._subject.path!r})"
+        if isinstance(obj, nn.Module) and obj.training:
+            text += ".train()"
+        if isinstance(obj, nn.Module) and dtype != self._subject.dtype:
+            text += f".to({dtype})"
+        return self._models.remember(obj, Step([text], "model", live=True))
+
+    def _weights_set(self, call: Call, model: Step) -> Code:
+        """Lines that set the weights which the check has set. A call after any other change cannot be written out."""
+        used_before = bool(model.effects) or any(taped.model is model for taped in self.calls)
+        lines: Code = []
+        for name, tensor in _tensors(call.subject).items():
+            is_weight = isinstance(tensor, nn.Parameter)
+            if used_before and not is_weight:  # the target's own state, which the earlier calls will bring about
                 continue
-            own = {key for module in call.subject.modules.values() for key in module._forward_hooks}
+            initial = self._initial.get(name, tensor)
+            if initial.dtype != tensor.dtype or torch.equal(initial, tensor):
+                continue
+            if is_weight and tensor.numel() <= MOST_NUMBERS:
+                lines += [model, f".get_parameter({name!r}).copy_({literal(tensor)})\n"]
+            else:
+                lines.append(_unwritable)
+        return lines
+
+    def _with_line(self, call: Call, model: Step) -> Code:
+        """A `with` for whatever the check wraps the call in: gradients, a mode of torch's, or hooks."""
+        managers: list[Code] = [["torch.enable_grad()"]] if call.grad else []
+        for context in call.subject.contexts[1:]:  # the first is our own
+            manager = context(call)
+            if isinstance(manager, TorchFunctionMode):
+                managers.append([Reference(type(manager)), "()"])
+                continue
+            own_hooks = _forward_hooks(call.subject)
             with manager:
-                found += [
-                    [model, f".get_submodule({path!r}).register_forward_hook(", *self.tape.code(hook), ")"]
-                    for path, module in call.subject.modules.items()
-                    for key, hook in module._forward_hooks.items()
-                    if key not in own
-                ]
-        return found
+                added = [entry for key, entry in _forward_hooks(call.subject).items() if key not in own_hooks]
+            for path, hook in added:
+                register = f".get_submodule({path!r}).register_forward_hook("
+                managers.append([model, register, *self.values.code(hook), ")"])
+        return ["with ", *joined(managers), ":\n    "] if managers else []
 
-    def _returned(self, raw: Any, step: Step) -> None:
-        top = {f"[{key!r}]" if hasattr(raw, "__getitem__") else f".{key}": item for key, item in items(raw).items()}
-        for path, value in [*top.items(), *leaves(raw)]:
-            if not isinstance(value, int | float | str | None) and not self.tape.step_of(value):
-                self.tape.know(value, Step([step, path], live=True, same_as=None if path else step))
+    def _remember_result(self, raw: Any, step: Step) -> None:
+        """Each item of the result, such as a cache, and each tensor in it, is a subscript of the call's step."""
+        subscript = "[{!r}]" if hasattr(raw, "__getitem__") else ".{}"
+        top_level = [(subscript.format(key), item) for key, item in items(raw).items()]
+        for path, value in [*top_level, *leaves(raw)]:
+            if not isinstance(value, Scalar) and not self.values.step_of(value):
+                self.values.remember(value, Step([step, path], live=True, same_as=None if path else step))
 
-    def _through_spy(self, function: Callable[[Any, int], Any], obj: Any, batch: int) -> Any:
+    def _cache_action(self, action: Callable[[Any, int], Any], obj: Any, batch: int) -> Any:
         """Make or reset a cache, and note which of the target's methods that calls."""
-        model, tape = self._model(obj, self.subject.dtype), self.tape
+        model = self._model(obj, self._subject.dtype)
 
-        def note(name: str, args: Any, kwargs: Any, result: Any) -> None:
-            step = Step([model, f".{name}", *tape.arguments(args, kwargs)], "cache", void=result is None)
-            model.effects.append(step if result is None else tape.know(result, step))
+        def note(method: str, args: Any, kwargs: Any, result: Any) -> None:
+            step = Step([model, f".{method}", *self.values.arguments(args, kwargs)], "cache", void=result is None)
+            model.effects.append(step)
+            if result is not None:
+                self.values.remember(result, step)
 
-        with self._paused():
-            return function(Spy(obj, note), batch)
+        with self._tape.paused():
+            return action(Spy(obj, note), batch)
+
+
+def _tensors(subject: Subject) -> dict[str, Tensor]:
+    """Every parameter, buffer and plain tensor of the target, by path."""
+    return {
+        join(path, name): tensor for path, module in subject.modules.items() for name, tensor in held(module).items()
+    }
+
+
+def _forward_hooks(subject: Subject) -> dict[int, tuple[str, Callable[..., Any]]]:
+    """Each hook with its module's path, by torch's key for it."""
+    return {
+        key: (path, hook) for path, module in subject.modules.items() for key, hook in module._forward_hooks.items()
+    }
+
+
+def _unwritable() -> str:
+    raise LookupError("the check has changed the target in a way that the tape does not show")

@@ -1,137 +1,129 @@
 """Recording the torch operations of a check, so that any value which it computed can be written out as code."""
 
-from functools import partial
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode, resolve_name
 
-from .listing import Code, Step, joined, literal, number
-from .source import Preamble
+from .listing import Code, Step, joined
+from .values import MOST_NUMBERS, Values
 
-_SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "truediv": "/", "matmul": "@", "pow": "**", "and": "&"}
-_COPIES = ("clone", "detach", "to", "contiguous", "float")
-MOST_FLOATS, MOST_NUMBERS = 12, 600  # in a tensor that is written out in place of the operations that made it
-
-
-def restored(cls: type, **attributes: Any) -> Any:
-    """An object in a known state."""
-    made: Any = object.__new__(cls)
-    vars(made).update(attributes)
-    return made
+OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "truediv": "/", "matmul": "@", "pow": "**", "and": "&"}
+COPIES = ("clone", "detach", "to", "contiguous", "float")
+MOST_FLOATS = 12  # in a tensor that is written out in place of the operations that made it
 
 
 class Tape(TorchFunctionMode):
-    def __init__(self, preamble: Preamble) -> None:
+    """While it is on, `values` learns the step behind the result of each operation."""
+
+    def __init__(self, values: Values) -> None:
         super().__init__()
-        self.preamble = preamble
-        self._known: dict[int, tuple[Any, Step]] = {}  # holds each object, so that no id is used again
-        self._masked: dict[int, Tensor] = {}
+        self.values = values
+        self._before_masking: dict[int, Tensor] = {}  # by the id of what `tensor.where(mask, constant)` gave
 
-    def know(self, value: Any, step: Step) -> Step:
-        if isinstance(value, Tensor) and not value.is_inference():
-            version = value._version
-            step.changed = lambda: value._version != version
-        self._known[id(value)] = value, step
-        return step
-
-    def step_of(self, value: Any) -> Step | None:
-        return self._known.get(id(value), (None, None))[1]
-
-    def code(self, value: Any) -> Code:
-        """An expression for the value as it is now."""
-        if step := self.step_of(value):
-            return [step]
-        match value:
-            case Tensor():
-                return [self.know(value, Step([partial(literal, value.detach().clone())]))]
-            case torch.Generator():
-                return [self.know(value, Step([f"torch.Generator().manual_seed({value.initial_seed()})"], "random"))]
-            case torch.device():
-                return [repr(str(value))]
-            case float():
-                return [number(value)]
-            case tuple():
-                return ["(", *joined(map(self.code, value)), ",)" if len(value) == 1 else ")"]
-            case list():
-                return ["[", *joined(map(self.code, value)), "]"]
-            case dict():
-                return ["{", *joined([*self.code(key), ": ", *self.code(item)] for key, item in value.items()), "}"]
-        if hasattr(value, "__qualname__"):
-            return [partial(self.preamble.refer, value)]
-        if hasattr(value, "__dict__"):
-            return [*self.code(restored), *self.arguments([type(value)], vars(value))]
-        return [repr(value)]
-
-    def arguments(self, args: Any, kwargs: dict[str, Any]) -> Code:
-        named = ([f"{name}=", *self.code(value)] for name, value in kwargs.items())
-        return ["(", *joined([*map(self.code, args), *named]), ")"]
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Take the tape off altogether, since any mode turns torch's fast paths off."""
+        self.__exit__(None, None, None)
+        try:
+            yield
+        finally:
+            self.__enter__()
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs, name = kwargs or {}, getattr(func, "__name__", "")
-        code = self._operation(func, name, self._unmasked(*args) if name == "__getitem__" else args, kwargs)
+        kwargs = kwargs or {}
+        name = getattr(func, "__name__", "")
+        code = self._operation(func, name, args, kwargs)  # before it runs, since it may write to its operands
         result = func(*args, **kwargs)
-        operands = [part for part in code if isinstance(part, Step)]
-        step = Step(code, live=any(o.live for o in operands), drawn=any(o.drawn for o in operands))
-        if generator := self.step_of(kwargs.get("generator")):
-            step.name, step.drawn = "noise", name == "randn"
+        operands = [piece for piece in code if isinstance(piece, Step)]
+        step = Step(code, live=any(each.live for each in operands), drawn=any(each.drawn for each in operands))
+        if generator := self.values.step_of(kwargs.get("generator")):
+            step.name = "noise"
+            step.drawn = name == "randn"
             generator.effects.append(step)
-        if name == "where" and args[2:] and isinstance(args[2], float):
-            self._masked[id(result)] = args[0]
-        if name in ("item", "__float__") and isinstance(result, float):
-            if step.live or step.drawn:
-                self.know(result, step)
-        elif name == "__setitem__" or (args and result is args[0] and name.endswith("_")):
-            self._written(args[0], step)
-        elif isinstance(result, Tensor) and not (args and result is args[0]):
-            self._made(result, step, name, args)
-        elif isinstance(result, tuple | list):
-            for i, item in enumerate(result):
-                if isinstance(item, Tensor):
-                    self._made(item, Step([step, f"[{i}]"], live=step.live, drawn=step.drawn), "", ())
+        if name == "where" and len(args) == 3 and isinstance(args[2], float):
+            self._before_masking[id(result)] = args[0]
+        self._note_result(result, step, name, args[0] if args else None)
         return result
 
-    def _unmasked(self, tensor: Tensor, index: Any) -> tuple[Tensor, Any]:
-        """Elements that a mask has let through are read from the tensor before it."""
-        before = self._masked.get(id(tensor), tensor)
-        return before if before.shape == tensor.shape and torch.equal(before[index], tensor[index]) else tensor, index
+    def _note_result(self, result: Any, step: Step, name: str, first_operand: Any) -> None:
+        if name in ("item", "__float__") and isinstance(result, float):
+            if step.live or step.drawn:
+                self.values.remember(result, step)
+        elif name == "__setitem__" or (isinstance(result, Tensor) and result is first_operand and name.endswith("_")):
+            self._note_write(first_operand, step)
+        elif isinstance(result, Tensor) and result is not first_operand:
+            if _is_copy(result, first_operand, name):
+                step.same_as = self.values.step_of(first_operand)
+            self._note_tensor(result, step)
+        elif isinstance(result, tuple | list):
+            for index, item in enumerate(result):
+                if isinstance(item, Tensor):
+                    self._note_tensor(item, Step([step, f"[{index}]"], live=step.live, drawn=step.drawn))
 
-    def _made(self, result: Tensor, step: Step, name: str, args: Any) -> None:
-        first = args[0] if args and isinstance(args[0], Tensor) else None
-        if first is not None and _form(first) == _form(result):
-            step.same_as = self.step_of(first) if name in _COPIES or first.data_ptr() == result.data_ptr() else None
-        if not (step.same_as or step.live or (step.drawn and result.is_floating_point())) and _is_small(result):
-            step = Step([partial(literal, result.detach().clone())])
-        self.know(result, step)
+    def _note_tensor(self, tensor: Tensor, step: Step) -> None:
+        """A small constant reads better as its numbers than as the operations that made it."""
+        constant = not (step.live or (step.drawn and tensor.is_floating_point()))
+        if constant and not step.same_as and _is_small(tensor):
+            self.values.remember_as_literal(tensor)
+        else:
+            self.values.remember(tensor, step)
 
-    def _written(self, tensor: Tensor, step: Step) -> None:
-        step.void = True
-        for whole in (tensor, tensor._base):
-            if whole is not None and (known := self.step_of(whole)):
-                if not (step.live or step.drawn or known.live or whole.requires_grad) and _is_small(whole):
-                    self.know(whole, Step([partial(literal, whole.detach().clone())]))
-                else:
-                    known.effects.append(step)
+    def _note_write(self, tensor: Tensor, write: Step) -> None:
+        """A write changes the tensor, and the one that it is a view of."""
+        write.void = True
+        for changed in (tensor, tensor._base):
+            if changed is None or not (step := self.values.step_of(changed)):
+                continue
+            constant = not (write.live or write.drawn or step.live or changed.requires_grad)
+            if constant and _is_small(changed):
+                self.values.remember_as_literal(changed)
+            else:
+                step.effects.append(write)
 
     def _operation(self, func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Code:
-        method = getattr(Tensor, name, None) is func or (resolve_name(func) or "").startswith("torch.Tensor.")
+        """The operation as a person would write it."""
+        code = self.values.code
         if name == "__get__":
-            return [*self.code(args[0]), f".{getattr(func.__self__, '__name__', '')}"]
-        if name in ("__getitem__", "__setitem__"):
-            indices = joined(map(self._index, args[1] if isinstance(args[1], tuple) and args[1] else [args[1]]))
-            return [*self.code(args[0]), "[", *indices, "]", *([" = ", *self.code(args[2])] if args[2:] else [])]
-        if method and name.removeprefix("__").removesuffix("__") in _SYMBOLS and len(args) == 2 and not kwargs:
-            return ["(", *self.code(args[0]), f" {_SYMBOLS[name.strip('_')]} ", *self.code(args[1]), ")"]
-        if method and args:
-            return [*self.code(args[0]), f".{name}", *self.arguments(args[1:], kwargs)]
-        return [resolve_name(func) or f"torch.{name}", *self.arguments(args, kwargs)]
+            return [*code(args[0]), f".{getattr(func.__self__, '__name__', '')}"]
+        if name == "__getitem__":
+            return [*code(self._unmasked(*args)), *self._subscript(args[1])]
+        if name == "__setitem__":
+            return [*code(args[0]), *self._subscript(args[1]), " = ", *code(args[2])]
+        full_name = resolve_name(func) or f"torch.{name}"
+        is_method = getattr(Tensor, name, None) is func or full_name.startswith("torch.Tensor.")
+        if not (is_method and args):
+            return [full_name, *self.values.arguments(args, kwargs)]
+        operator = OPERATORS.get(name.removeprefix("__").removesuffix("__"))
+        if operator and len(args) == 2 and not kwargs:
+            return ["(", *code(args[0]), f" {operator} ", *code(args[1]), ")"]
+        return [*code(args[0]), f".{name}", *self.values.arguments(args[1:], kwargs)]
+
+    def _unmasked(self, tensor: Tensor, index: Any) -> Tensor:
+        """Elements that a mask has let through can be read from the tensor before it, which spares the mask."""
+        before = self._before_masking.get(id(tensor), tensor)
+        same = before.shape == tensor.shape and torch.equal(before[index], tensor[index])
+        return before if same else tensor
+
+    def _subscript(self, index: Any) -> Code:
+        indices = index if isinstance(index, tuple) and index else [index]
+        return ["[", *joined(map(self._index, indices)), "]"]
 
     def _index(self, index: Any) -> Code:
         if isinstance(index, slice):
             bounds = ["" if bound is None else str(bound) for bound in (index.start, index.stop, index.step)]
             return [":".join(bounds).removesuffix(":")]
-        return ["..."] if index is Ellipsis else self.code(index)
+        return ["..."] if index is Ellipsis else self.values.code(index)
+
+
+def _is_copy(result: Tensor, operand: Any, name: str) -> bool:
+    """Whether the operation gave its operand's numbers again, laid out in the same way."""
+    if not isinstance(operand, Tensor) or _form(operand) != _form(result):
+        return False
+    return name in COPIES or operand.data_ptr() == result.data_ptr()
 
 
 def _form(tensor: Tensor) -> tuple[Any, ...]:
@@ -140,7 +132,7 @@ def _form(tensor: Tensor) -> tuple[Any, ...]:
 
 
 def _is_small(tensor: Tensor) -> bool:
-    """Floats keep their strides, which a literal would lose."""
-    if not (tensor.is_floating_point() or tensor.is_complex()):
-        return tensor.numel() <= MOST_NUMBERS
-    return tensor.numel() <= MOST_FLOATS and tensor.is_contiguous() and not tensor.requires_grad
+    """Whether a literal can stand for it. A literal would lose the strides and the gradient of floats."""
+    if tensor.is_floating_point() or tensor.is_complex():
+        return tensor.numel() <= MOST_FLOATS and tensor.is_contiguous() and not tensor.requires_grad
+    return tensor.numel() <= MOST_NUMBERS

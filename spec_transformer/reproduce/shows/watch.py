@@ -6,36 +6,33 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-Run = Callable[..., Tensor]
+from .basics import Run, tensors_in
+
 Changes = dict[str, Callable[[Tensor], Tensor]]
 FUSED: dict[Any, Callable[..., Any]] = {}  # plain code to run in place of fused kernels
-
-
-def tensors(value: Any) -> list[Tensor]:
-    if isinstance(value, tuple | list):
-        return [tensor for item in value for tensor in tensors(item)]
-    return [value] if isinstance(value, Tensor) else []
+OUTPUT = "output"  # the step that holds what `run` returns
+RESULT = -1  # a step's result comes after its operands
 
 
 def watch(model: Any, run: Run, changes: Changes | None = None) -> dict[str, list[Tensor]]:
-    """Run once. Returns the operands and the result of each submodule and of each operation, as in "PATH matmul 0".
+    """Run once, and return the operands and the result of each step.
 
-    `changes` alters the result of a step, or with "into PATH" the input of a submodule.
+    A step is a submodule, such as "blocks.0.attn", or a numbered operation in one, such as "blocks.0.attn matmul 1".
+    `changes` alters the result of a step, or under "into blocks.0.attn" the input of a submodule.
     """
     steps: dict[str, list[Tensor]] = {}
     counts: Counter[str] = Counter()
-    within = [""]
+    open_modules = [""]
 
     def change(step: str, value: Any) -> Any:
         return changes[step](value) if changes and step in changes else value
 
     def note(step: str, operands: Any, result: Any) -> Any:
         result = change(step, result)
-        steps.setdefault(step, [tensor.clone() for tensor in tensors(operands) + tensors(result)[:1]])
+        steps.setdefault(step, [tensor.clone() for tensor in tensors_in(operands) + tensors_in(result)[:1]])
         return result
 
     class Operations(TorchFunctionMode):
@@ -43,26 +40,24 @@ def watch(model: Any, run: Run, changes: Changes | None = None) -> dict[str, lis
             if func in FUSED:
                 with self:
                     return FUSED[func](*args, **kwargs or {})
-            name, result = f"{within[-1]} {func.__name__.strip('_')}".lstrip(), func(*args, **kwargs or {})
-            counts[name] += 1
-            return note(f"{name} {counts[name] - 1}", args, result)
+            result = func(*args, **kwargs or {})
+            operation = f"{open_modules[-1]} {func.__name__.strip('_')}".lstrip()
+            step = f"{operation} {counts[operation]}"
+            counts[operation] += 1
+            return note(step, args, result)
 
     def enter(path: str, module: nn.Module, args: Any) -> Any:
-        within.append(path)
+        open_modules.append(path)
         return (change(f"into {path}", args[0]), *args[1:]) if args else None
 
     def leave(path: str, module: nn.Module, args: Any, kwargs: Any, result: Any) -> Any:
-        within.pop()
+        open_modules.pop()
         return note(path, [args, *kwargs.values()], result)
 
-    with ExitStack() as stack, Operations():
-        for path, module in model.named_modules() if isinstance(model, nn.Module) else ():
-            stack.enter_context(module.register_forward_pre_hook(partial(enter, path)))
-            stack.enter_context(module.register_forward_hook(partial(leave, path), with_kwargs=True))
-        steps["output"] = [run()]
+    modules = model.named_modules() if isinstance(model, nn.Module) else []
+    with ExitStack() as hooks, Operations():
+        for path, module in modules:
+            hooks.enter_context(module.register_forward_pre_hook(partial(enter, path)))
+            hooks.enter_context(module.register_forward_hook(partial(leave, path), with_kwargs=True))
+        steps[OUTPUT] = [run()]
     return steps
-
-
-def differ(a: Tensor, b: Tensor) -> bool:
-    """By more than half of the digits that the dtype has."""
-    return not (a - b).abs().max() <= torch.finfo(b.dtype).eps ** 0.5 * b.abs().max()
