@@ -1,15 +1,14 @@
-"""`nox` runs the tests, the linter and the type checker. The other sessions each regenerate what is in reports/."""
+"""`nox` runs the tests, the linter and the type checker. `nox --list` shows the other sessions."""
 
-import os
 import shutil
-import tomllib
-from pathlib import Path
+from itertools import chain
 
 import nox
 
 nox.options.sessions = ["tests", "lint", "types"]
 nox.options.default_venv_backend = "virtualenv"  # pip, so that its configuration decides which torch is installed
 TORCH = "torch==2.13.0"
+PROJECT = nox.project.load_toml("pyproject.toml")["project"]
 
 
 def install(session: nox.Session, *requirements: str) -> None:
@@ -22,8 +21,16 @@ def install(session: nox.Session, *requirements: str) -> None:
 def tests(session: nox.Session) -> None:
     """Run the tests and the conformance suite."""
     install(session, ".[test]")
-    hub = {name: value for name, value in os.environ.items() if name.startswith("HF_HUB_")}
-    session.run("pytest", "-n", "auto", *session.posargs, env=hub)
+    session.run("pytest", "-n", "auto", *session.posargs)
+
+
+@nox.session(python=PROJECT["requires-python"].removeprefix(">="))
+def oldest(session: nox.Session) -> None:
+    """Run the tests on the oldest Python and the oldest of every dependency that pyproject.toml admits."""
+    requirements = chain(PROJECT["dependencies"], *PROJECT["optional-dependencies"].values())
+    floors = [requirement.replace(">=", "==") for requirement in requirements if ">=" in requirement]
+    session.install(".[test]", *floors)
+    session.run("pytest", "-n", "auto", *session.posargs)
 
 
 @nox.session
@@ -47,14 +54,14 @@ def sweep(session: nox.Session) -> None:
 
     An interrupted sweep resumes from its folder. With arguments, such as --shard 1/4, it only fills that folder.
     """
-    results = Path("build/sweep")
-    libraries = tomllib.loads(Path("conformance/sweep/libraries.toml").read_text(encoding="utf-8"))
+    results = "build/sweep"
+    libraries = nox.project.load_toml("conformance/sweep/libraries.toml")
     install(session, "--editable", ".[test]", TORCH, *libraries)
     try:
         session.run("pytest", "conformance/sweep", f"--sweep={results}", "-n", "auto", *session.posargs)
-    finally:
+    finally:  # a run that nothing explains fails its test, and belongs in the reports all the same
         if not session.posargs:
-            session.run("python", "-m", "conformance.sweep.publish", str(results), "reports")
+            session.run("python", "-m", "conformance.sweep.publish", results, "reports")
             shutil.rmtree(results)
 
 
@@ -69,9 +76,9 @@ def asv(session: nox.Session) -> None:
 def bench(session: nox.Session) -> None:
     """Measure the standard comparison on the CPU, for reports/bench-cpu.*."""
     install(session, "--editable", ".")
-    formats = {"json": "json", "html": "html", "markdown": "md", "svg": "svg"}
-    reports = [word for kind, suffix in formats.items() for word in (f"--{kind}", f"reports/bench-cpu.{suffix}")]
-    session.run("spec-transformer", "bench", "--device", "cpu", "--budget", "8", *reports)
+    suffixes = {"json": "json", "html": "html", "markdown": "md", "svg": "svg"}
+    reports = [f"--{option}=reports/bench-cpu.{suffix}" for option, suffix in suffixes.items()]
+    session.run("spec-transformer", "bench", "--device", "cpu", "--budget", "8", *reports, *session.posargs)
 
 
 @nox.session

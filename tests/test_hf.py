@@ -115,7 +115,7 @@ def test_remote_code_runs_only_when_trusted(tmp_path, monkeypatch):
         ("llama", None, {"hiden_size": 8}, "Did you mean 'hidden_size'"),
         ("llama", None, {"task": "masked"}, "Its tasks are: causal, base"),
         ("llama", None, {"task": "casual"}, "Did you mean 'causal'"),
-        ("llama", None, {"hidden_size": 97}, "could not be built.*--arg"),
+        ("llama", None, {"hidden_act": "none"}, "could not be built.*--arg"),
         ("llama", None, {"vocab_size": 10**8}, "would allocate"),
     ],
 )

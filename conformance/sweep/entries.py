@@ -23,6 +23,7 @@ SUBSET = (  # what runs without --sweep
     "causal/rwkv/eager",
     "masked/roberta/sdpa",
     "seq2seq/t5/eager",
+    "other/vit/sdpa",
     "other/whisper/eager",
 )
 

@@ -9,6 +9,7 @@ import pytest
 import spec_transformer
 
 # Model type, the function that is edited, the edit, and the check that must fail.
+# Each edit must fit the source of both the oldest and the newest transformers.
 PLANTS = [
     ("llama", "LlamaAttention.forward", "scaling=self.scaling", "scaling=self.scaling**2", "attention.scale"),
     (
@@ -34,10 +35,10 @@ PLANTS = [
         "else create_causal_mask",
         "mask.window",
     ),
-    ("gemma", "GemmaModel.forward", "+ past_seen_tokens", "+ 0", "cache.matches-full"),
-    ("gpt_neox", "eager_attention_forward", "attn_weights + attention_mask", "attn_weights + 0", "causal.no-leak"),
+    ("gemma", "GemmaModel.forward", "get_seq_length()", "get_seq_length() * 0", "cache.matches-full"),
+    ("gpt_neox", "eager_attention_forward", "attn_weights + ", "attn_weights + 0 * ", "causal.no-leak"),
     ("bart", "eager_attention_forward", "dim=-1", "dim=-2", "softmax.rows-sum-to-one"),
-    ("vit", "ViTMLP.forward", "self.activation_fn(hidden_states)", "hidden_states", "ffn.nonlinear"),
+    ("distilbert", "FFN.ff_chunk", "self.activation(x)", "x", "ffn.nonlinear"),
 ]
 
 
