@@ -5,7 +5,7 @@ import json
 import time
 from collections.abc import Iterator
 from itertools import product
-from math import isfinite
+from math import nan
 from pathlib import Path
 from typing import Any
 
@@ -13,37 +13,51 @@ import torch
 
 from spec_transformer.bench.device import choose, describe
 from spec_transformer.data.bench import BenchPlan
-from spec_transformer.runner.bench_asv import machine_facts, store
+from spec_transformer.runner.bench.asv import machine_facts, store, values
 
 from .suite import cost
 
-
-def results(benchmarks: type) -> Iterator[tuple[str, list[Any]]]:
-    """Each benchmark of a class by its name in asv, with a row of result, params and version."""
-    suite = benchmarks()
-    for method in (name for name in dir(suite) if name.startswith("track_")):
-        values = []
-        for params in product(*suite.params):
-            try:
-                suite.setup(*params)
-                values.append(getattr(suite, method)(*params))
-            except NotImplementedError:
-                values.append(float("nan"))
-            torch.cuda.empty_cache()
-        params_text = [list(map(repr, options)) for options in suite.params]
-        yield f"cost.{benchmarks.__name__}.{method}", [values, params_text, suite.version]
+COLUMNS = ["result", "params", "version"]
+MACHINE_FORMAT, RESULTS_FORMAT = 1, 2  # the versions of asv's two kinds of file
 
 
-def run(classes: list[type], device: str, commit: str, folder: Path) -> bool:
+def rows(benchmark_class: type) -> Iterator[tuple[str, list[Any]]]:
+    """Each benchmark of a class by its name in asv, with its COLUMNS."""
+    suite = benchmark_class()
+    spelt_params = [[repr(value) for value in choices] for choices in suite.params]
+    for method in dir(suite):
+        if method.startswith("track_"):
+            result = [measure(suite, method, params) for params in product(*suite.params)]
+            yield f"cost.{benchmark_class.__name__}.{method}", [result, spelt_params, suite.version]
+
+
+def measure(suite: Any, method: str, params: tuple) -> float:
+    torch.cuda.empty_cache()  # asv would start each in a process of its own
+    try:
+        suite.setup(*params)
+        return getattr(suite, method)(*params)
+    except NotImplementedError:
+        return nan
+
+
+def run(classes: list[type], device: str, commit: str, results_dir: Path) -> bool:
     """Store the classes' results, and say whether anything was timed."""
-    rows = {name: row for benchmarks in classes for name, row in results(benchmarks)}
     facts = machine_facts(describe(choose(BenchPlan(device=device))))
-    folder /= facts["machine"]
+    results = {
+        "version": RESULTS_FORMAT,
+        "commit_hash": commit,
+        "date": int(time.time() * 1000),
+        "params": facts,
+        "requirements": {},
+        "env_vars": {},
+        "result_columns": COLUMNS,
+        "results": {name: row for benchmark_class in classes for name, row in rows(benchmark_class)},
+    }
+    folder = results_dir / facts["machine"]
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "machine.json").write_text(json.dumps(facts | {"version": 1}) + "\n")
-    data = {"version": 2, "commit_hash": commit, "date": int(time.time() * 1000), "params": facts, "results": rows}
-    store(folder, data | {"requirements": {}, "env_vars": {}, "result_columns": ["result", "params", "version"]})
-    return any(isfinite(value) for name, row in rows.items() if name.endswith("seconds") for value in row[0])
+    (folder / "machine.json").write_text(json.dumps(facts | {"version": MACHINE_FORMAT}) + "\n")
+    store(folder, results)
+    return bool(values([results], "track_seconds"))
 
 
 def main() -> int:

@@ -12,29 +12,36 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 HAS_CUDA = "import sys, torch; sys.exit(not torch.cuda.is_available())"
+# Each step's arguments to `python -m`. The sweep states its lengths, or compiling would use up its time budget.
+STEPS = {
+    "tests": "pytest -n 8 tests/test_gpu.py --junitxml {out}/bench-gpu-tests.xml",
+    "sweep": (
+        "spec_transformer bench --device cuda --dtype bfloat16 --lengths 512,1k,2k,4k,8k,16k,32k,64k "
+        "--json {out}/bench-gpu.json --html {out}/bench-gpu.html "
+        "--markdown {out}/bench-gpu.md --svg {out}/bench-gpu.svg"
+    ),
+    "timer": "benchmarks.timer --out {out}/bench-gpu-timer.json",
+    "gate": (
+        "benchmarks.gate --device cuda --length 4096 --equal 20 --slower 20 --per-launch 20 "
+        "--out {out}/bench-gpu-gate.json"
+    ),
+    "asv": "benchmarks.direct --commit {commit} --out {out}/bench-asv",
+}
 
 
-def commands(out: Path, commit: str) -> dict[str, list[str]]:
-    """Each step's arguments to Python."""
-    formats = {"json": "json", "html": "html", "markdown": "md", "svg": "svg"}
-    reports = [word for kind, suffix in formats.items() for word in (f"--{kind}", f"{out}/bench-gpu.{suffix}")]
-    trials = ["--length", "4096", "--equal", "40", "--slower", "20", "--per-launch", "20"]
-    return {
-        "tests": ["-m", "pytest", "tests/test_gpu.py", f"--junitxml={out}/bench-gpu-tests.xml"],
-        "sweep": ["-m", "spec_transformer", "bench", "--device", "cuda", "--dtype", "bfloat16", *reports],
-        "timer": ["-m", "benchmarks.timer", "--out", f"{out}/bench-gpu-timer.json"],
-        "gate": ["-m", "benchmarks.gate", "--device", "cuda", *trials, "--out", f"{out}/bench-gpu-gate.json"],
-        "asv": ["-m", "benchmarks.direct", "--commit", commit, "--out", f"{out}/bench-asv"],
-    }
+def arguments_of(step: str, out: Path, commit: str) -> list[str]:
+    return ["-m", *(word.format(out=out, commit=commit) for word in STEPS[step].split())]
 
 
 def python(arguments: list[str]) -> int:
+    """Run Python on this tree, and return its exit status."""
     path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
     environment = os.environ | {"PYTHONPATH": path, "PYTHONUNBUFFERED": "1"}
     return subprocess.run([sys.executable, *arguments], cwd=ROOT, env=environment).returncode
 
 
 def head() -> str:
+    """The hash of HEAD, or nothing in a tree that came without git."""
     try:
         return subprocess.run(["git", "rev-parse", "HEAD"], cwd=ROOT, capture_output=True, text=True).stdout.strip()
     except OSError:
@@ -43,8 +50,7 @@ def head() -> str:
 
 def main() -> int:
     parser = argparse.ArgumentParser("python -m benchmarks.gpu", description=__doc__)
-    known = list(commands(Path(), ""))
-    parser.add_argument("--only", nargs="+", choices=known, default=known, help="run just these steps")
+    parser.add_argument("--only", nargs="+", choices=STEPS, default=list(STEPS), help="run just these steps")
     parser.add_argument("--out", type=Path, default=Path("reports"), help="the folder for the results")
     parser.add_argument("--commit", help="the full hash for the asv results (default: HEAD)")
     options = parser.parse_args()
@@ -53,11 +59,10 @@ def main() -> int:
     commit = options.commit or head()
     if "asv" in options.only and not re.fullmatch(r"[0-9a-f]{40,64}", commit):
         parser.error("asv files its results by commit. Without git history, give the full hash with --commit.")
-    steps = commands(options.out, commit)
-    statuses = {name: python(steps[name]) for name in options.only}
-    for name, status in statuses.items():
-        print(f"{name}: {f'FAILED with status {status}' if status else 'ok'}")
-    return int(any(statuses.values()))
+    statuses = {step: python(arguments_of(step, options.out, commit)) for step in options.only}
+    for step, status in statuses.items():
+        print(f"{step}: FAILED with status {status}" if status else f"{step}: ok")
+    return 1 if any(statuses.values()) else 0
 
 
 if __name__ == "__main__":

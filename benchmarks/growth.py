@@ -9,23 +9,34 @@ from itertools import permutations
 from pathlib import Path
 
 from spec_transformer.bench.gate import compare_curves
-from spec_transformer.bench.protocol import Recipe
+from spec_transformer.bench.protocol import StandardRecipe
 from spec_transformer.bench.sweep import sweep
 from spec_transformer.data.bench import BenchPlan, Curve
-from spec_transformer.runner.bench_gauge import RemoteGauge
+from spec_transformer.runner.bench.gauge import RemoteGauge
 
 from .record import record
 
 EXPECTED = {"plain": "quadratic", "sliding-window": "linear", "linear": "linear"}
-PLAIN_EXPONENT, TOLERANCE = 2.0, 0.15
+PLAIN_EXPONENT = 2.0
+TOLERANCE = 0.15
+
+
+def raises_alarm(new: Curve, old: Curve) -> bool:
+    return any(result.outcome != "ok" for result in compare_curves("forward", new, old))
+
+
+def single_run(name: str, curve: Curve) -> dict:
+    exponents = {quantity: round(curve.growth[quantity].exponent or 0, 3) for quantity in ("time", "memory")}
+    return {"workload": name, "longest": curve.points[-1].length, **exponents}
 
 
 def summarise(curves: list[Curve], expected: str) -> dict:
     exponents = [curve.growth["time"].exponent or 0 for curve in curves]
-    alarms = [any(c.outcome != "ok" for c in compare_curves("forward", *pair)) for pair in permutations(curves, 2)]
+    alarms = [raises_alarm(new, old) for new, old in permutations(curves, 2)]
     return {
         "sweeps": len(curves),
-        **{f"{kind} right": sum(c.growth[kind].order == expected for c in curves) for kind in ("time", "memory")},
+        "time right": sum(curve.growth["time"].order == expected for curve in curves),
+        "memory right": sum(curve.growth["memory"].order == expected for curve in curves),
         "time exponent": [round(min(exponents), 3), round(max(exponents), 3)],
         "gated pairs": len(alarms),
         "false alarms": sum(alarms),
@@ -43,16 +54,12 @@ def main() -> int:
     for _ in range(options.sweeps):
         with RemoteGauge(plan) as gauge:
             for name in EXPECTED:
-                curves[name].append(sweep(gauge.load(Recipe.standard(name)), "forward", plan))
+                curves[name].append(sweep(gauge.load(StandardRecipe(name)), "forward", plan))
     summary = {name: summarise(curves[name], expected) for name, expected in EXPECTED.items()}
     met = all(row["time right"] == row["memory right"] == options.sweeps for row in summary.values())
+    met &= not any(row["false alarms"] for row in summary.values())
     met &= all(abs(exponent - PLAIN_EXPONENT) <= TOLERANCE for exponent in summary["plain"]["time exponent"])
-    runs = [
-        {"workload": name, "longest": curve.points[-1].length}
-        | {kind: round(curve.growth[kind].exponent or 0, 3) for kind in ("time", "memory")}
-        for name in EXPECTED
-        for curve in curves[name]
-    ]
+    runs = [single_run(name, curve) for name in EXPECTED for curve in curves[name]]
     return record(options.out, summary, runs, plan, met)
 
 

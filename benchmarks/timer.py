@@ -5,8 +5,8 @@ from pathlib import Path
 from statistics import median
 
 from spec_transformer.bench.device import choose
-from spec_transformer.bench.protocol import Recipe
-from spec_transformer.bench.session import load
+from spec_transformer.bench.protocol import StandardRecipe
+from spec_transformer.bench.session import build_meter
 from spec_transformer.bench.standard import BACKENDS, usable
 from spec_transformer.data.bench import BenchPlan, Mode
 
@@ -23,10 +23,13 @@ def compare(name: str, mode: Mode, length: int) -> dict:
     """The two timers take turns, so that both see the same clock speeds."""
     from triton.testing import do_bench
 
-    meter = load(Recipe.standard(name), PLAN)
+    meter = build_meter(StandardRecipe(name), PLAN)
     step = meter.workload.steps[mode](length)
-    turns = [(meter.seconds(mode, length), do_bench(step.run, return_mode="median") / 1000) for _ in range(TURNS)]
-    ours, theirs = (median(times) for times in zip(*turns, strict=True))
+    our_times, their_times = [], []
+    for _ in range(TURNS):
+        our_times.append(meter.seconds(mode, length))
+        their_times.append(do_bench(step.run, return_mode="median") / 1000)  # it gives milliseconds
+    ours, theirs = median(our_times), median(their_times)
     return {"workload": name, "mode": mode, "length": length, "ours": ours, "do_bench": theirs, "ratio": ours / theirs}
 
 

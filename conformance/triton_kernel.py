@@ -9,28 +9,34 @@ HEAD_WIDTHS = (16, 32, 64, 128)
 
 
 @triton.jit
+def _addresses(tensor, strides, sample, head, positions, WIDTH: tl.constexpr):
+    """(positions, features) of one head. `strides` points to those of batch, head, position and feature."""
+    start = tensor + sample * tl.load(strides) + head * tl.load(strides + 1)
+    return start + positions[:, None] * tl.load(strides + 2) + tl.arange(0, WIDTH)[None, :] * tl.load(strides + 3)
+
+
+# Triton compiles again for each integer argument that is 1 or a multiple of 16, and the checks try hundreds of sizes.
+# So the sizes are not specialised, and the strides come in a tensor: four each for q, k, v and out.
+@triton.jit(do_not_specialize=["heads", "queries", "keys"])
 def _attend(
-    q, k, v, out, q_strides, k_strides, v_strides, out_strides, heads, queries, keys, scale,
+    q, k, v, out, strides, heads, queries, keys, scale,
     WIDTH: tl.constexpr, TILE: tl.constexpr, CAUSAL: tl.constexpr, FAULT: tl.constexpr,
 ):  # fmt: skip
-    """One tile of queries of one head. Strides are in the order batch, head, position, feature."""
-    sample, head = tl.program_id(1) // heads, tl.program_id(1) % heads
-    rows, features = tl.program_id(0) * TILE + tl.arange(0, TILE), tl.arange(0, WIDTH)
-    q += sample * q_strides[0] + head * q_strides[1]
-    k += sample * k_strides[0] + head * k_strides[1]
-    v += sample * v_strides[0] + head * v_strides[1]
-    out += sample * out_strides[0] + head * out_strides[1]
+    """One tile of queries of one head, with an online softmax over tiles of keys."""
+    sample = tl.program_id(1) // heads
+    head = tl.program_id(1) % heads
+    rows = tl.program_id(0) * TILE + tl.arange(0, TILE)
+    real_rows = rows[:, None] < queries
+    query = tl.load(_addresses(q, strides, sample, head, rows, WIDTH), mask=real_rows, other=0.0)
 
-    real = rows[:, None] < queries
-    query = tl.load(q + rows[:, None] * q_strides[2] + features[None, :] * q_strides[3], mask=real, other=0.0)
     top = tl.full([TILE], float("-inf"), tl.float32)
     total = tl.zeros([TILE], tl.float32)
     mixed = tl.zeros([TILE, WIDTH], tl.float32)
     for start in range(0, keys, TILE):
         columns = start + tl.arange(0, TILE)
-        held = columns[:, None] < keys
-        key = tl.load(k + columns[:, None] * k_strides[2] + features[None, :] * k_strides[3], mask=held, other=0.0)
-        value = tl.load(v + columns[:, None] * v_strides[2] + features[None, :] * v_strides[3], mask=held, other=0.0)
+        real_keys = columns[:, None] < keys
+        key = tl.load(_addresses(k, strides + 4, sample, head, columns, WIDTH), mask=real_keys, other=0.0)
+        value = tl.load(_addresses(v, strides + 8, sample, head, columns, WIDTH), mask=real_keys, other=0.0)
         scores = tl.dot(query, tl.trans(key)) * scale
         if FAULT != "reads past the last key":
             scores = tl.where(columns[None, :] < keys, scores, float("-inf"))
@@ -46,8 +52,9 @@ def _attend(
             mixed = mixed * decay[:, None]
         mixed += tl.dot(weights.to(value.dtype), value)
         top = higher
+
     result = (mixed / total[:, None]).to(out.dtype.element_ty)
-    tl.store(out + rows[:, None] * out_strides[2] + features[None, :] * out_strides[3], result, mask=real)
+    tl.store(_addresses(out, strides + 12, sample, head, rows, WIDTH), result, mask=real_rows)
 
 
 def kernel(fault=""):
@@ -58,27 +65,18 @@ def kernel(fault=""):
         if k.shape != v.shape or (k.size(0), k.size(1), k.size(3)) != (batch, heads, width):
             raise ValueError("keys and values must have the batch, the heads and the head size of the queries")
         out = torch.empty(q.shape, dtype=q.dtype, device=q.device)
-        strides = [t.stride() for t in (q, k, v, out)]
-        if fault == "ignores strides":
-            room = v.untyped_storage().nbytes() // v.itemsize - v.storage_offset()
-            strides[2] = v.contiguous().stride() if room >= v.numel() else v.stride()  # wrong, but within bounds
+        value_strides = _as_if_contiguous(v) if fault == "ignores strides" else v.stride()
+        strides = torch.tensor([q.stride(), k.stride(), value_strides, out.stride()], device=q.device)
         tiles = max(1, queries // TILE) if fault == "leaves a tile unwritten" else triton.cdiv(queries, TILE)
         scale = 0.0 if fault == "mean of V" else width**-0.5
-        _attend[tiles, batch * heads](
-            q,
-            k,
-            v,
-            out,
-            *strides,
-            heads,
-            queries,
-            k.size(2),
-            scale,
-            WIDTH=width,
-            TILE=TILE,
-            CAUSAL=is_causal,
-            FAULT=fault,
-        )
+        constants = {"WIDTH": width, "TILE": TILE, "CAUSAL": bool(is_causal), "FAULT": fault}
+        _attend[tiles, batch * heads](q, k, v, out, strides, heads, queries, k.size(2), scale, **constants)
         return out
 
     return attention
+
+
+def _as_if_contiguous(tensor):
+    """The strides of a contiguous tensor of this shape, unless they would lead out of its memory."""
+    room = tensor.untyped_storage().nbytes() // tensor.itemsize - tensor.storage_offset()
+    return tensor.contiguous().stride() if room >= tensor.numel() else tensor.stride()

@@ -11,7 +11,7 @@ import pytest
 
 from spec_transformer.cli import main
 from spec_transformer.data.errors import NoVerdict
-from spec_transformer.runner.bench_revision import exported
+from spec_transformer.runner.bench.revision import exported
 
 ROOT = Path(__file__).parents[1]
 SHORT = ["--lengths", "128,256,512", "--budget", "0.01", "--device", "cpu"]
@@ -67,10 +67,10 @@ def test_a_wrong_target_is_measured_and_marked_and_a_missing_one_spoils_nothing(
 
 
 def test_a_crash_ends_the_curve_and_keeps_its_points(project):
-    (project / "model.py").write_text(source("q.size(-2) == 512 and os.abort()"))
-    status, (target,) = bench(project, "model.py:attention", *SHORT, "--modes", "forward")
+    (project / "model.py").write_text(source("q.size(-2) == 1024 and os.abort()"))
+    status, (target,) = bench(project, "model.py:attention", *SHORT, "--lengths", "128,256,1k", "--modes", "forward")
     assert (status, [point["length"] for point in target["points"]]) == (0, [128, 256])
-    assert "at length 512 the worker crashed" in target["reason"]
+    assert "at length 1024 the worker crashed" in target["reason"]
 
 
 def test_more_memory_than_at_a_revision_fails_and_the_checkout_is_untouched(project):
@@ -113,6 +113,12 @@ def test_a_revision_is_copied_whole_and_searched_before_the_checkout(project, mo
         (["model.py", "--against", "a", "--against-rev", "b"], "not allowed with"),
         (["--from-json", "none.json"], "Cannot read none.json"),
         (["model.py", "--from-json", "none.json"], "no use with --from-json"),
+        (["--from-json", "r.json", "--html", "r.json"], "--from-json and --html both name"),
+        (["--asv", "--modes", "forward"], "--modes has no use with --asv"),
+        (["--asv", "--device", "cuda:1"], "CUDA_VISIBLE_DEVICES"),
+        (["model.py", "--svg", "plot.png"], "Name the file plot.svg"),
+        (["model.py", "--causal", "--declare", "causal=no"], "contradict each other"),
+        (["model.py", "--against", "main", "--device", "cpu"], "use --against-rev"),
     ],
 )
 def test_bad_usage_has_no_verdict_and_says_why(project, capsys, words, message):
@@ -136,10 +142,11 @@ def tracked(project, monkeypatch):
     return project
 
 
-def test_asv_tracks_configured_targets_and_stores_no_path(tracked):
+def test_asv_tracks_configured_targets_and_stores_no_path(tracked, capsys):
     (tracked / "model.py").write_text(source("assert q.size(-2) <= 256"))
     (tracked / "pyproject.toml").write_text('[tool.spec-transformer]\ntargets = ["model.py"]')
     assert main(["bench", "--asv", "--device", "cpu"]) == 0
+    assert "uncommitted changes" in capsys.readouterr().out
     (stored,) = tracked.glob("reports/bench-asv/*/*-existing.json")
     results = json.loads(stored.read_text())["results"]
     assert [seconds > 0 for seconds in results["cost.ConfiguredCostCpu.track_seconds"][0]] == [True, False] * 2

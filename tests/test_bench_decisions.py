@@ -163,5 +163,5 @@ def test_time_is_compared_at_the_longest_quick_length_or_the_longest_chosen(chos
 
 
 def test_a_mode_that_vanished_is_a_regression():
-    (found,) = gate({}, {"decode": swept(Fake())}, None, chosen=False)
+    (found,) = gate({}, {"decode": swept(Fake())}, None, lengths_chosen=False)
     assert (found.mode, found.quantity, found.outcome) == ("decode", "reach", "regression")

@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 import torch
 
+from benchmarks import gpu
+
 ROOT = Path(__file__).parents[1]
 ONE_SMALL_CLASS = """
 import sys
@@ -26,6 +28,10 @@ def test_it_refuses_a_machine_without_a_gpu(tmp_path):
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert (done.returncode, list(tmp_path.iterdir())) == (2, [])
     assert "torch sees no CUDA device" in done.stderr
+
+
+def test_an_output_folder_with_a_space_stays_one_argument():
+    assert gpu.arguments_of("timer", Path("my reports"), "")[-2:] == ["--out", "my reports/bench-gpu-timer.json"]
 
 
 def test_results_stored_without_asv_are_read_by_asv(tmp_path):

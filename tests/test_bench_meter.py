@@ -10,11 +10,11 @@ import torch.nn.functional as F
 from torch import nn
 
 from spec_transformer.bench import kernels, timer
-from spec_transformer.bench.device import Setting, choose
+from spec_transformer.bench.counts import count
+from spec_transformer.bench.device import Setting, choose, steady
 from spec_transformer.bench.meter import Meter
 from spec_transformer.bench.protocol import Ended
-from spec_transformer.bench.standard import CUDA_ONLY, STANDARD, attention_workload, usable
-from spec_transformer.bench.trace import trace
+from spec_transformer.bench.standard import CUDA_ONLY, STANDARD, attention_workload, standard_workload, usable
 from spec_transformer.bench.workload import Step, Workload, inference, training
 from spec_transformer.data.bench import BenchPlan
 from spec_transformer.data.errors import NoVerdict
@@ -27,12 +27,12 @@ def meter_of(run):
 
 
 def flops(call):
-    return trace(inference(call, []), CPU.device).flops
+    return count(inference(call, []), CPU.device).flops
 
 
 def test_peak_memory_is_the_most_held_at_once_and_traffic_is_all_of_it():
     x = torch.ones(1000)
-    counted = trace(inference(lambda: x.neg().neg().neg(), [x]), CPU.device)
+    counted = count(inference(lambda: x.neg().neg().neg(), [x]), CPU.device)
     assert (counted.peak_bytes, counted.moved_bytes, counted.flops) == (2 * x.nbytes, 4 * x.nbytes, None)
 
 
@@ -46,7 +46,7 @@ def test_peak_memory_is_the_most_held_at_once_and_traffic_is_all_of_it():
     ],
 )
 def test_flops_are_those_of_the_complexity_table(name, forward, backward):
-    meter = Meter(STANDARD[name](CPU), CPU)
+    meter = Meter(standard_workload(CPU, name), CPU)
     assert [meter.point(mode, 128).flops for mode in ("forward", "backward")] == [forward, backward * forward]
 
 
@@ -58,6 +58,11 @@ def test_flops_are_seen_inside_the_fast_path_of_torch_s_own_module():
 def test_a_causal_kernel_counts_only_what_it_sees():
     q = torch.randn(1, 2, 10, 8)
     assert flops(lambda: F.scaled_dot_product_attention(q, q, q, is_causal=True)) == 4 * 2 * 55 * 8
+
+
+def test_more_queries_than_keys_all_see_every_key():
+    q, k = torch.randn(1, 1, 6, 8), torch.randn(1, 1, 4, 8)
+    assert flops(lambda: F.scaled_dot_product_attention(q, k, k, is_causal=True)) == 4 * (10 + 2 * 4) * 8
 
 
 def test_a_strided_grouped_convolution_counts_its_outputs():
@@ -74,7 +79,7 @@ def test_training_finds_gradients_and_leaves_none_behind():
 
 @pytest.mark.parametrize(("name", "ratio"), [("plain", 4), ("sliding-window", 2), ("linear", 2)])
 def test_doubling_the_length_multiplies_memory_by_its_class(name, ratio):
-    meter = Meter(STANDARD[name](CPU), CPU)
+    meter = Meter(standard_workload(CPU, name), CPU)
     short, long = (meter.point("forward", length).peak_bytes for length in (512, 1024))
     assert long / short == pytest.approx(ratio, rel=0.05)
 
@@ -82,13 +87,13 @@ def test_doubling_the_length_multiplies_memory_by_its_class(name, ratio):
 def test_the_cpu_has_every_entry_but_the_cuda_kernels_and_each_computes_its_definition():
     names = [name for name in STANDARD if usable(name, CPU)]
     assert set(STANDARD) - set(names) == set(CUDA_ONLY)
-    conformance = {name: STANDARD[name](CPU).conformance for name in names}
+    conformance = {name: standard_workload(CPU, name).conformance for name in names}
     assert conformance == dict.fromkeys(names, "pass") | {"recurrent": "unchecked", "convolutional": "unchecked"}
 
 
 @pytest.mark.parametrize("wrong", [lambda q, k, v: kernels.plain(q * 1.01, k, v), lambda q, k, v: v * torch.nan])
 def test_a_wrong_kernel_is_marked(wrong):
-    workload = attention_workload(wrong, CPU)
+    workload = attention_workload(wrong, CPU, heads=4)
     assert workload.conformance == "fail"
     assert "differs from its definition" in workload.findings[0]
 
@@ -127,7 +132,7 @@ def test_the_cpu_timer_leaves_out_rewinding_and_waiting_for_a_core(monkeypatch):
         clock.wall, clock.queued = clock.wall + wall, clock.queued + queued
 
     monkeypatch.setattr(timer, "time", SimpleNamespace(perf_counter=lambda: clock.wall, thread_time=lambda: 0))
-    monkeypatch.setattr(timer, "_queued", lambda: clock.queued)
+    monkeypatch.setattr(timer, "_seconds_queued", lambda: clock.queued)
     assert timer.time_step(Step(lambda: spend(5, queued=2), rewind=lambda: spend(100)), CPU.device, calls=3) == 3
 
 
@@ -143,6 +148,23 @@ def test_the_cuda_timer_flushes_then_brackets_each_call_and_reads_after_synchron
     step = Step(lambda: log.append("run"), rewind=lambda: log.append("rewind"))
     assert timer.time_step(step, torch.device("cuda"), calls=3) == pytest.approx(0.003)
     assert log == ["wait", *["rewind", "flush", "record", "run", "record"] * 3, "wait"]
+
+
+def test_cuda_memory_is_what_was_requested_and_not_the_blocks_that_the_allocator_had_cached(monkeypatch):
+    before = {"current": 100, "peak": 100, "allocated": 1000}
+    after = {"current": 100, "peak": 130, "allocated": 1050}
+    readings = iter({"requested_bytes": {"all": reading}} for reading in (before, after))
+    monkeypatch.setattr(torch.cuda, "memory_stats_as_nested_dict", lambda device: next(readings))
+    monkeypatch.setattr(torch.cuda, "reset_peak_memory_stats", lambda device: None)
+    monkeypatch.setattr(torch.cuda, "synchronize", lambda device: None)
+    counted = count(Step(lambda: None), torch.device("cuda"))
+    assert (counted.peak_bytes, counted.moved_bytes) == (30, 50)
+
+
+def test_a_cuda_allocator_that_counts_nothing_is_refused(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_allocator_backend", lambda: "cudaMallocAsync")
+    with pytest.raises(NoVerdict, match="native CUDA allocator"):
+        steady(Setting(torch.device("cuda", 0), torch.bfloat16))
 
 
 @pytest.mark.parametrize(("capability", "dtype"), [((9, 0), torch.bfloat16), ((7, 5), torch.float16)])

@@ -8,11 +8,11 @@ import pytest
 from samples import HOSTILE
 
 from spec_transformer.bench.growth import crossovers, growths
-from spec_transformer.data.bench import BenchReport, Ceilings, Comparison, Curve, Measured, Point
+from spec_transformer.data.bench import BenchReport, Ceilings, Curve, GateResult, Measured, Point
 from spec_transformer.data.errors import NoVerdict
-from spec_transformer.report.bench_files import RENDERERS, write_reports
-from spec_transformer.report.bench_json import read_report, to_json
-from spec_transformer.report.bench_terminal import to_terminal
+from spec_transformer.report.bench.files import RENDERERS, write_reports
+from spec_transformer.report.bench.json_file import read_report, to_json
+from spec_transformer.report.bench.terminal import to_terminal
 from spec_transformer.report.terminal import Terminal
 
 FORMATS = RENDERERS | {"terminal": lambda report: to_terminal(report, Terminal())}
@@ -30,7 +30,7 @@ def report(*targets):
 
 
 def gated(name="new.py:f", conformance="pass"):
-    gate = [Comparison("forward", "time", "regression", "1.20x the time", 512, 1.2)]
+    gate = [GateResult("forward", "time", "regression", "1.20x the time", 512, 1.2)]
     new = Measured(name, "model", name, conformance, [name], {"forward": curve(), "decode": curve()}, "", name, gate)
     return report(new, Measured("old.py:f", curves={"forward": curve()}, baseline=True))
 
@@ -43,8 +43,8 @@ def gated(name="new.py:f", conformance="pass"):
         ({"conformance": "fail", "baseline": True}, "pass"),
         ({"conformance": "error"}, "error"),
         ({"curves": {"forward": Curve()}}, "error"),
-        ({"gate": [Comparison("forward", "time", "unclear", "")]}, "error"),
-        ({"gate": [Comparison("forward", "memory", "regression", "")], "error": "it crashed"}, "fail"),
+        ({"gate": [GateResult("forward", "time", "unclear", "")]}, "error"),
+        ({"gate": [GateResult("forward", "memory", "regression", "")], "error": "it crashed"}, "fail"),
     ],
 )
 def test_verdicts(fields, verdict):
@@ -113,6 +113,19 @@ def test_the_figures_reach_the_reader(kind):
     shown = FORMATS[kind](gated())
     expected = ["quadratic, n^2.00", "10.5 ms", "4.19 MB", "15 GFLOP/s (15%)", "2 GB/s (20%)", "512 in FLOPs"]
     assert [words for words in [*expected, "REGRESSION", "1.20x the time", "Some CPU"] if words not in shown] == []
+
+
+@pytest.mark.parametrize("kind", ["html", "markdown", "terminal"])
+def test_a_report_says_what_ran_and_that_it_conforms(kind):
+    target = Measured("f", built="f, with batch 1, causal", conformance="pass", curves={"forward": curve()})
+    assert "f, with batch 1, causal; conforms" in FORMATS[kind](report(target))
+
+
+@pytest.mark.parametrize("width", [60, 80, 110])
+def test_tables_fit_the_terminal_and_lose_no_cell(width):
+    narrow, wide = (to_terminal(gated(), Terminal(columns, verbose=True)) for columns in (width, 1000))
+    assert max(map(len, narrow.splitlines())) <= width
+    assert set(narrow.split()) == set(wide.split())
 
 
 @pytest.mark.parametrize(("lengths", "warned"), [((64, 128, 256), True), ((512, 1024, 2048), False)])

@@ -63,8 +63,10 @@ def test_a_decoding_step_s_memory_does_not_depend_on_what_was_measured_before():
 
 def test_a_causal_target_is_called_causally():
     name = "torch.nn.functional:scaled_dot_product_attention"
-    full, causal = (meter(name, declared=declared).point("forward", 99).flops for declared in ({}, {"causal": True}))
-    assert causal / full == 50 / 99
+    full, causal = meter(name), meter(name, declared={"causal": True})
+    assert causal.point("forward", 99).flops / full.point("forward", 99).flops == 50 / 99
+    assert full.outline().built.endswith(", not causal")
+    assert causal.outline().built.endswith(", causal")
 
 
 @pytest.mark.parametrize("mode", ["forward", "backward"])

@@ -9,8 +9,10 @@ from .device import Setting, free_bytes
 from .timer import time_step
 from .workload import Step
 
-LONG_ENOUGH = 0.01  # seconds for one product; a larger one would be no faster
-LARGEST_SIDE = 8192
+SMALLEST_SIDE, LARGEST_SIDE = 128, 8192
+LONG_ENOUGH = 0.01  # seconds for one product; a larger one would reach no higher rate
+CPU_COPY, CUDA_COPY = 128 << 20, 1 << 30  # bytes, more than any cache holds
+CPU_TRIES, CUDA_TRIES = 4, 20
 
 
 def measure_ceilings(setting: Setting) -> Ceilings:
@@ -19,26 +21,30 @@ def measure_ceilings(setting: Setting) -> Ceilings:
 
 def _flops_per_second(setting: Setting) -> float:
     """The best rate among square products of doubling size."""
-    side, seconds, best = 128, 0.0, 0.0
-    while seconds < LONG_ENOUGH and side <= LARGEST_SIDE:
+    rates = []
+    side = SMALLEST_SIDE
+    while side <= LARGEST_SIDE:
         seconds = _time_product(side, setting)
-        best = max(best, 2 * side**3 / seconds)
+        rates.append(2 * side**3 / seconds)
+        if seconds >= LONG_ENOUGH:
+            break
         side *= 2
-    return best
+    return max(rates)
 
 
 def _time_product(side: int, setting: Setting) -> float:
-    a, b, out = (setting.randn(side, side) for _ in range(3))
-    return _fastest(lambda: torch.mm(a, b, out=out), setting)
+    left, right, out = (setting.randn(side, side) for _ in range(3))
+    return _fastest(lambda: torch.mm(left, right, out=out), setting)
 
 
 def _bytes_per_second(setting: Setting) -> float:
-    """A copy that no cache holds. Each byte is read once and written once."""
-    size = min(1 << 30 if setting.cuda else 128 << 20, free_bytes(setting) // 8)
-    source = torch.ones(size // 4, device=setting.device)
+    """The rate of a large copy, which reads each byte once and writes it once."""
+    size = min(CUDA_COPY if setting.cuda else CPU_COPY, free_bytes(setting) // 8)
+    source = torch.ones(size // torch.float32.itemsize, dtype=torch.float32, device=setting.device)
     copy = torch.empty_like(source)
     return 2 * source.nbytes / _fastest(lambda: copy.copy_(source), setting)
 
 
 def _fastest(run: Callable[[], object], setting: Setting) -> float:
-    return min(time_step(Step(run), setting.device, calls=1) for _ in range(20 if setting.cuda else 4))
+    tries = CUDA_TRIES if setting.cuda else CPU_TRIES
+    return min(time_step(Step(run), setting.device, calls=1) for _ in range(tries))

@@ -5,15 +5,17 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from itertools import accumulate
 from math import comb
 from statistics import median
 
-from ..data.bench import Comparison, Curve, Mode, Outcome, Point
-from .growth import CEILINGS, growths
+from ..data.bench import Curve, GateResult, Growth, Mode, Outcome, Point
+from .growth import HIGHEST_EXPONENT, growths
 from .protocol import Gauge
 
-PAIRS = 30
+PAIRS = 30  # of timings, in one round
 MOST_ROUNDS = 5
+SIGNIFICANCE = 0.01
 ALARM = 1.05  # a median ratio above this is a slowdown, if it is also significant
 CAUGHT = 1.10  # a pass must rule out a slowdown of this size
 MORE_MEMORY = 1.01
@@ -25,7 +27,7 @@ FreshPair = Callable[[], AbstractContextManager[tuple[Gauge, Gauge]]]  # new and
 
 @dataclass(frozen=True)
 class Ratio:
-    """New time over old time: the median, and its one-sided 99% sign-test bounds."""
+    """New time over old time in one round: the median, and its one-sided sign-test bounds."""
 
     median: float
     low: float
@@ -33,8 +35,11 @@ class Ratio:
 
     @classmethod
     def of(cls, ratios: Sequence[float]) -> "Ratio":
-        ordered, count = sorted(ratios), len(ratios)
-        rank = max(k for k in range(count) if sum(comb(count, below) for below in range(k + 1)) <= 0.01 * 2**count)
+        ordered = sorted(ratios)
+        count = len(ordered)
+        # The true median lies below the k-th ratio with the chance of at most k heads in `count` tosses.
+        chances = accumulate(comb(count, heads) / 2**count for heads in range(count))
+        rank = max(k for k, chance in enumerate(chances) if chance <= SIGNIFICANCE)
         return cls(median(ordered), ordered[rank], ordered[-1 - rank])
 
     @property
@@ -44,78 +49,115 @@ class Ratio:
         return "ok" if self.high < CAUGHT else "unclear"
 
 
-def gate(new: Mapping[Mode, Curve], old: Mapping[Mode, Curve], fresh: FreshPair, chosen: bool) -> list[Comparison]:
-    """Compare every mode that the old code runs in. With `chosen` lengths, time is compared at the longest."""
-    comparisons: list[Comparison] = []
-    lengths: dict[Mode, int] = {}
-    for mode, before in old.items():
-        after = new.get(mode, Curve(limit="error", reason="it no longer runs in this mode"))
-        comparisons += compare_curves(mode, after, before)
-        if shared := _shared(before, after):
-            pairs = zip(shared, _shared(after, before), strict=True)
-            quick = [a.length for a, b in pairs if chosen or max(a.seconds, b.seconds) <= LONGEST_CALL]
-            lengths[mode] = max(quick, default=shared[0].length)
-    return [*compare_times(fresh, lengths), *comparisons]
+def gate(
+    new: Mapping[Mode, Curve], old: Mapping[Mode, Curve], fresh: FreshPair, lengths_chosen: bool
+) -> list[GateResult]:
+    """Compare every mode that the old code runs in: its time first, and then what its curves show."""
+    vanished = Curve(limit="error", reason="it no longer runs in this mode")
+    curves = {mode: (new.get(mode, vanished), before) for mode, before in old.items()}
+    lengths = {mode: length for mode in old if (length := _timed_length(*curves[mode], lengths_chosen))}
+    times = compare_times(fresh, lengths)
+    results = []
+    for mode in old:
+        results += [result for result in times if result.mode == mode]
+        results += compare_curves(mode, *curves[mode])
+    return results
 
 
-def compare_times(fresh: FreshPair, lengths: Mapping[Mode, int]) -> list[Comparison]:
-    """Time both sides in fresh pairs of workers until two pairs agree: one process can be slow for life."""
+def _timed_length(new: Curve, old: Curve, lengths_chosen: bool) -> int | None:
+    """The longest length that both reached. Unless the user chose the lengths, the longest at which both are quick."""
+    after, before = _shared(new, old), _shared(old, new)
+    if not after:
+        return None
+    if lengths_chosen:
+        return after[-1].length
+    slow = {point.length for point in after + before if point.seconds > LONGEST_CALL}
+    return max((point.length for point in after if point.length not in slow), default=after[0].length)
+
+
+def compare_times(fresh: FreshPair, lengths: Mapping[Mode, int]) -> list[GateResult]:
+    """Time both sides in fresh pairs of workers until two rounds agree: one process can be slow for life."""
     rounds: dict[Mode, list[Ratio]] = {mode: [] for mode in lengths}
-    order = random.Random(0)
+    shuffler = random.Random(0)
     for _ in range(MOST_ROUNDS):
-        if undecided := [mode for mode in lengths if _agreed(rounds[mode]) == "unclear"]:
-            with fresh() as (new, old):
-                for mode in undecided:
-                    rounds[mode].append(_paired(new, old, mode, lengths[mode], order))
-    return [_time_comparison(mode, lengths[mode], ratios) for mode, ratios in rounds.items()]
+        undecided = [mode for mode in lengths if _agreed(rounds[mode]) == "unclear"]
+        if not undecided:
+            break
+        with fresh() as (new, old):
+            for mode in undecided:
+                rounds[mode].append(_round(new, old, mode, lengths[mode], shuffler))
+    return [_time_result(mode, lengths[mode], rounds[mode]) for mode in lengths]
 
 
-def _paired(new: Gauge, old: Gauge, mode: Mode, length: int, order: random.Random) -> Ratio:
+def _round(new: Gauge, old: Gauge, mode: Mode, length: int, shuffler: random.Random) -> Ratio:
     """Timings taken back to back share the machine's state, so their ratio is steadier than either."""
-    new_first = [True, False] * (PAIRS // 2)
-    order.shuffle(new_first)
-    ratios = []
-    for first in [True, *new_first]:
-        a, b = (gauge.seconds(mode, length) for gauge in ((new, old) if first else (old, new)))
-        ratios.append(a / b if first else b / a)
-    return Ratio.of(ratios[1:])  # the first pair is a warm-up
+
+    def ratio(new_first: bool) -> float:
+        if new_first:
+            return new.seconds(mode, length) / old.seconds(mode, length)
+        old_seconds = old.seconds(mode, length)
+        return new.seconds(mode, length) / old_seconds
+
+    orders = [True, False] * (PAIRS // 2)
+    shuffler.shuffle(orders)
+    ratio(new_first=True)  # a warm-up
+    return Ratio.of([ratio(new_first) for new_first in orders])
 
 
 def _agreed(rounds: Sequence[Ratio]) -> Outcome:
     votes = Counter(ratio.outcome for ratio in rounds)
-    return "regression" if votes["regression"] >= 2 else "ok" if votes["ok"] >= 2 else "unclear"
+    if votes["regression"] >= 2:
+        return "regression"
+    return "ok" if votes["ok"] >= 2 else "unclear"
 
 
-def _time_comparison(mode: Mode, length: int, rounds: Sequence[Ratio]) -> Comparison:
+def _time_result(mode: Mode, length: int, rounds: Sequence[Ratio]) -> GateResult:
     outcome = _agreed(rounds)
-    ratio = median(each.median for each in rounds if outcome in ("unclear", each.outcome))
-    each = ", ".join(f"{one.median:.2f} [{one.low:.2f}, {one.high:.2f}]" for one in rounds)
-    reason = f"{ratio:.2f}x the time at length {length} (rounds: {each})"
+    deciding = [each for each in rounds if outcome == "unclear" or each.outcome == outcome]
+    ratio = median(each.median for each in deciding)
+    bounds = ", ".join(f"{each.low:.2f} to {each.high:.2f}" for each in rounds)
+    reason = f"{ratio:.2f}x the time at length {length} (bounds in each round: {bounds})"
     if outcome == "unclear":
         reason = f"the timings are too noisy: {reason}. Rerun on a quieter machine, or with longer --lengths"
-    return Comparison(mode, "time", outcome, reason, length, ratio)
+    return GateResult(mode, "time", outcome, reason, length, ratio)
 
 
-def compare_curves(mode: Mode, new: Curve, old: Curve) -> Iterator[Comparison]:
+def compare_curves(mode: Mode, new: Curve, old: Curve) -> Iterator[GateResult]:
     """Reach, memory and growth, on the lengths that both sides measured."""
     after, before = _shared(new, old), _shared(old, new)
     if len(before) < len(old.points) and new.limit in ("error", "out of memory", "maximum length"):
-        yield Comparison(mode, "reach", "regression", f"the old code ran at {old.points[-1].length}; now {new.reason}")
+        yield GateResult(mode, "reach", "regression", f"the old code ran at {old.points[-1].length}; now {new.reason}")
     elif old.points and not before:
-        yield Comparison(mode, "reach", "unclear", "the two sides share no length. Give both the same --lengths")
+        yield GateResult(mode, "reach", "unclear", "the two sides share no length. Give both the same --lengths")
     if not before:
         return
-    length, ratio = before[-1].length, max(after[-1].peak_bytes, 1) / max(before[-1].peak_bytes, 1)
-    outcome: Outcome = "regression" if ratio > MORE_MEMORY else "ok"
-    yield Comparison(mode, "memory", outcome, f"{ratio:.2f}x the peak memory at length {length}", length, ratio)
+    yield _memory_result(mode, after[-1], before[-1])
     for quantity in ("time", "memory"):
         now, was = growths(after)[quantity], growths(before)[quantity]
-        if now.low is not None and was.high is not None and {now.order, was.order} <= set(CEILINGS):
-            worse = CEILINGS[now.order] > CEILINGS[was.order] and now.low - was.high > CLEARLY_STEEPER
-            reason = f"{now.order} (n^{now.exponent:.2f}), was {was.order} (n^{was.exponent:.2f})"
-            yield Comparison(mode, f"{quantity} growth", "regression" if worse else "ok", reason)
+        if "unclear" not in (now.order, was.order):
+            yield _growth_result(mode, quantity, now, was)
+
+
+def _memory_result(mode: Mode, now: Point, was: Point) -> GateResult:
+    ratio = max(now.peak_bytes, 1) / max(was.peak_bytes, 1)
+    outcome: Outcome = "regression" if ratio > MORE_MEMORY else "ok"
+    reason = f"{ratio:.2f}x the peak memory at length {now.length}"
+    return GateResult(mode, "memory", outcome, reason, now.length, ratio)
+
+
+def _growth_result(mode: Mode, quantity: str, now: Growth, was: Growth) -> GateResult:
+    assert now.low is not None and was.high is not None  # whatever has a class has an interval
+    outcome: Outcome = "ok"
+    reason = f"{now.order} (n^{now.exponent:.2f}), was {was.order} (n^{was.exponent:.2f})"
+    if HIGHEST_EXPONENT[now.order] > HIGHEST_EXPONENT[was.order]:
+        if now.low - was.high > CLEARLY_STEEPER:
+            outcome = "regression"
+        else:
+            reason += ", too close to count as a change"
+    return GateResult(mode, f"{quantity} growth", outcome, reason)
 
 
 def _shared(curve: Curve, other: Curve) -> list[Point]:
+    """The curve's points at the lengths that the other has too."""
     lengths = {point.length for point in other.points}
     return [point for point in curve.points if point.length in lengths]

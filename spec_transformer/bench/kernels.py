@@ -11,6 +11,7 @@ from ..reference import attention, look_ahead_mask
 
 Kernel = Callable[[Tensor, Tensor, Tensor], Tensor]
 WINDOW = 128
+MOST_COMPILATIONS = 128  # torch allows 8 by default, and a sweep has more lengths and modes than that
 
 
 def plain(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
@@ -32,7 +33,7 @@ def flex() -> Kernel:
     from torch._dynamo import config
     from torch.nn.attention.flex_attention import flex_attention
 
-    config.cache_size_limit = 128  # past this limit torch would fall back to the unfused version
+    config.cache_size_limit = MOST_COMPILATIONS
     return torch.compile(flex_attention, dynamic=False, fullgraph=True)
 
 
@@ -51,12 +52,14 @@ def sliding_window_by_definition(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
 
 
 def _band(queries: int, keys: int, device: torch.device) -> Tensor:
+    """True for the last WINDOW keys up to each query, where the last query stands at the last key."""
     return look_ahead_mask(queries, keys, device).triu(keys - queries - WINDOW + 1)
 
 
 def linear(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     """With similarity f(q).f(k) in place of softmax, keys and values are summed before any query meets them."""
-    q, k = _feature(q), _feature(k) / k.size(-2)
+    q = _feature(q)
+    k = _feature(k) / k.size(-2)  # the length cancels out, and keeps the sums within the range of float16
     return q @ (k.mT @ v) / (q @ k.sum(-2).unsqueeze(-1))
 
 

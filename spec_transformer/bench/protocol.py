@@ -1,26 +1,29 @@
 """What a sweep or a gate asks of a meter, which may live in another process."""
 
-from dataclasses import dataclass, field
-from typing import Any, Protocol
+from dataclasses import dataclass
+from typing import Protocol
 
 from ..data.bench import Conformance, Limit, Mode, Point
 from ..data.request import Options, Target
 
 
 @dataclass(frozen=True)
-class Recipe:
-    """A workload in a form that can be sent to a worker: `function(setting, **arguments)` makes it."""
+class TargetRecipe:
+    """Tells a worker to measure a user's target."""
 
-    function: str  # module:name
-    arguments: dict[str, Any] = field(default_factory=dict)
+    target: Target
+    options: Options
 
-    @classmethod
-    def of(cls, target: Target, options: Options) -> "Recipe":
-        return cls(f"{__package__}.target:target_workload", {"target": target, "options": options})
 
-    @classmethod
-    def standard(cls, name: str, **options: int) -> "Recipe":
-        return cls(f"{__package__}.standard:standard_workload", {"name": name, **options})
+@dataclass(frozen=True)
+class StandardRecipe:
+    """Tells a worker to measure an entry of the standard comparison."""
+
+    name: str
+    heads: int | None = None  # by default, enough to keep the device busy
+
+
+Recipe = TargetRecipe | StandardRecipe
 
 
 @dataclass(frozen=True)
@@ -37,14 +40,17 @@ class Outline:
 
 
 class Ended(Exception):
-    """The workload cannot be measured at this length."""
+    """The workload cannot be measured at this length, so its curve ends."""
 
     def __init__(self, limit: Limit, reason: str) -> None:
         super().__init__(limit, reason)
-        self.limit, self.reason = limit, reason
+        self.limit = limit
+        self.reason = reason
 
 
 class Gauge(Protocol):
+    """A meter in this process or in a worker. Both measurements may raise `Ended`."""
+
     def outline(self) -> Outline: ...
 
     def point(self, mode: Mode, length: int) -> Point:

@@ -1,9 +1,9 @@
 """What a worker process offers its parent: one meter at a time, and facts about the device."""
 
 import os
-import pkgutil
 import sys
 from pathlib import Path
+from types import ModuleType
 
 import torch
 
@@ -11,16 +11,11 @@ from ..data.bench import BenchPlan, Ceilings, Mode, Point
 from .ceilings import measure_ceilings
 from .device import Setting, choose, describe, steady
 from .meter import Meter
-from .protocol import Ended, Outline, Recipe
-from .standard import STANDARD, usable
+from .protocol import Ended, Outline, Recipe, TargetRecipe
+from .standard import STANDARD, standard_workload, usable
+from .target import target_workload
 
-_meters: list[Meter] = []
-
-
-def _ready(plan: BenchPlan) -> Setting:
-    setting = choose(plan)
-    steady(setting)
-    return setting
+_meter: Meter | None = None
 
 
 def machine(plan: BenchPlan) -> dict[str, str]:
@@ -28,40 +23,51 @@ def machine(plan: BenchPlan) -> dict[str, str]:
 
 
 def ceilings(plan: BenchPlan) -> Ceilings:
-    return measure_ceilings(_ready(plan))
+    return measure_ceilings(_steady_setting(plan))
 
 
-def standard_names(plan: BenchPlan) -> dict[str, bool]:
+def usable_entries(plan: BenchPlan) -> dict[str, bool]:
     """Each entry of the standard comparison, and whether this device has it."""
-    setting = _ready(plan)
+    setting = _steady_setting(plan)
     return {name: usable(name, setting) for name in STANDARD}
 
 
-def load(recipe: Recipe, plan: BenchPlan, core: int | None = None) -> Meter:
+def build_meter(recipe: Recipe, plan: BenchPlan, core: int | None = None) -> Meter:
     """Build a workload to be measured in this process, on one given core if it runs on the CPU."""
-    setting = _ready(plan)
+    setting = _steady_setting(plan)
     if core is not None and not setting.cuda:
         os.sched_setaffinity(0, {core})
-    return Meter(pkgutil.resolve_name(recipe.function)(setting, **recipe.arguments), setting)
+    if isinstance(recipe, TargetRecipe):
+        return Meter(target_workload(setting, recipe.target, recipe.options), setting)
+    return Meter(standard_workload(setting, recipe.name, recipe.heads), setting)
 
 
-def start(recipe: Recipe, plan: BenchPlan, core: int | None) -> Outline:
-    _meters.clear()
+def load(recipe: Recipe, plan: BenchPlan, core: int | None) -> Outline:
+    """Replace this worker's meter, freeing the last one's memory first."""
+    global _meter
+    _meter = None
     torch.cuda.empty_cache()
-    _meters.append(load(recipe, plan, core))
-    return _meters[0].outline()
+    _meter = build_meter(recipe, plan, core)
+    return _meter.outline()
 
 
-def ask(question: str, mode: Mode, length: int) -> Point | float | Ended:
-    """The meter's `point` or `seconds`. The end of a curve is an answer, which the worker outlives."""
+def measure(method: str, mode: Mode, length: int) -> Point | float | Ended:
+    """The meter's `point` or `seconds`. The end of a curve is returned, since an exception would end the worker."""
     try:
-        return getattr(_meters[0], question)(mode, length)
+        return getattr(_meter, method)(mode, length)
     except Ended as end:
         return end
 
 
 def imported_files() -> list[Path]:
-    """The files of all imported modules but the harness's own."""
+    """The files of all imported modules but the harness's own. Lazy modules are passed over: a look would load them."""
     harness = Path(__file__).parents[1]
-    files = (vars(module).get("__file__") for module in list(sys.modules.values()) if type(module) is type(sys))
-    return [Path(file) for file in files if file and Path(file).is_absolute() and harness not in Path(file).parents]
+    modules = [module for module in list(sys.modules.values()) if type(module) is ModuleType]
+    files = [Path(file) for module in modules if (file := vars(module).get("__file__"))]
+    return [file for file in files if file.is_absolute() and not file.is_relative_to(harness)]
+
+
+def _steady_setting(plan: BenchPlan) -> Setting:
+    setting = choose(plan)
+    steady(setting)
+    return setting

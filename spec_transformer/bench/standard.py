@@ -1,7 +1,7 @@
 """The standard comparison: the layer types of the paper's Table 1, all of one width."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -10,13 +10,16 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend
 
 from ..data.bench import Mode
+from ..primitives.tolerance import MULTIPLE, floor, gap
 from . import kernels
 from .device import Setting
+from .flops import attention_flops
 from .kernels import Kernel
 from .workload import Step, Workload, inference, training
 
 HEAD_WIDTH = 64
 KERNEL_SIZE = 3
+LSTM_PRODUCTS = 8  # at each position four gates, each with a product for the input and one for the state
 BACKENDS = {
     "sdpa-math": SDPBackend.MATH,
     "sdpa-flash": SDPBackend.FLASH_ATTENTION,
@@ -24,7 +27,8 @@ BACKENDS = {
     "sdpa-cudnn": SDPBackend.CUDNN_ATTENTION,
 }
 CUDA_ONLY = ("sdpa-efficient", "sdpa-cudnn", "flex")
-STEPS: dict[Mode, Callable[..., Step]] = {"forward": inference, "backward": training}
+
+Forward = tuple[Callable[[], Tensor], list[Tensor]]  # a call, and the tensors that it reads
 
 
 def head_count(setting: Setting) -> int:
@@ -32,70 +36,102 @@ def head_count(setting: Setting) -> int:
     return 16 if setting.cuda else 4
 
 
+def standard_workload(setting: Setting, name: str, heads: int | None = None) -> Workload:
+    return STANDARD[name](setting, heads or head_count(setting))
+
+
+def usable(name: str, setting: Setting) -> bool:
+    """Whether this device and dtype have the named entry."""
+    if name in CUDA_ONLY and (not setting.cuda or setting.dtype == torch.float64):
+        return False
+    if name not in BACKENDS:
+        return True
+    x = setting.randn(1, 2, kernels.WINDOW, HEAD_WIDTH)
+    with warnings.catch_warnings(action="ignore"):  # torch explains each backend that it passes over
+        try:
+            kernels.sdpa(BACKENDS[name])(x, x, x)
+        except RuntimeError:
+            return False
+    return True
+
+
 def attention_workload(
-    kernel: Kernel, setting: Setting, definition: Kernel = kernels.plain, heads: int | None = None
+    kernel: Kernel,
+    setting: Setting,
+    heads: int,
+    definition: Kernel = kernels.plain,
+    flops: Callable[[Mode, int], int] | None = None,
 ) -> Workload:
     """A kernel on random inputs, after a test that it computes its definition."""
-    heads = heads or head_count(setting)
 
-    def step(mode: Mode, length: int) -> Step:
-        inputs = [setting.randn(1, heads, length, HEAD_WIDTH) for _ in "qkv"]
-        return STEPS[mode](lambda: kernel(*inputs), inputs)
+    def forward(length: int) -> Forward:
+        q, k, v = (setting.randn(1, heads, length, HEAD_WIDTH) for _ in range(3))
+        return lambda: kernel(q, k, v), [q, k, v]
 
-    findings = list(_disagreement(kernel, definition, setting))
+    findings = _disagreements(kernel, definition, setting)
     built = f"q, k, v of shape (1, {heads}, n, {HEAD_WIDTH})"
-    return Workload(built, _each_mode(step), conformance="fail" if findings else "pass", findings=findings)
+    return Workload(built, _steps(forward, flops), conformance="fail" if findings else "pass", findings=findings)
 
 
-def _disagreement(kernel: Kernel, definition: Kernel, setting: Setting) -> Iterator[str]:
-    inputs = [setting.randn(1, 2, 3 * kernels.WINDOW, HEAD_WIDTH) for _ in "qkv"]
+def _disagreements(kernel: Kernel, definition: Kernel, setting: Setting) -> list[str]:
+    """The kernel may be as far from the definition in float64 as a check would allow."""
+    inputs = [setting.randn(1, 2, 3 * kernels.WINDOW, HEAD_WIDTH) for _ in range(3)]
     exact = definition(*(x.double() for x in inputs))
-    rounding = max((definition(*inputs) - exact).abs().max(), torch.finfo(setting.dtype).eps * exact.abs().max())
-    error = (kernel(*inputs) - exact).abs().max()
-    if not error <= 8 * rounding:
-        yield f"differs from its definition by {error:.2g}; rounding explains {rounding:.2g}"
+    rounding = max(gap(definition(*inputs), exact).max().item(), floor(exact, setting.dtype))
+    error = gap(kernel(*inputs), exact).max().item()
+    if error <= MULTIPLE * rounding:
+        return []
+    return [f"differs from its definition by {error:.2g}; rounding explains {MULTIPLE * rounding:.2g}"]
 
 
-def _flex(setting: Setting) -> Workload:
-    """A compiled kernel hides its products from the profiler. They are those of any fused attention."""
-    workload = attention_workload(kernels.flex(), setting)
+def _flex(setting: Setting, heads: int) -> Workload:
+    def flops(mode: Mode, length: int) -> int:
+        """A compiled kernel hides its products from the profiler. They are those of any fused attention."""
+        one_pass = partial(attention_flops, heads * length**2, HEAD_WIDTH, HEAD_WIDTH)
+        return one_pass(backward=False) + (one_pass(backward=True) if mode == "backward" else 0)
 
-    def step(mode: Mode, length: int) -> Step:
-        products = 2 if mode == "forward" else 7
-        return replace(workload.steps[mode](length), flops=2 * products * head_count(setting) * length**2 * HEAD_WIDTH)
-
-    return replace(workload, steps=_each_mode(step))
+    return attention_workload(kernels.flex(), setting, heads, flops=flops)
 
 
-def _recurrent(setting: Setting) -> Workload:
-    """The LSTM is one fused operator: four gates, each with two products of width by width, at each position."""
-    width = head_count(setting) * HEAD_WIDTH
+def _recurrent(setting: Setting, heads: int) -> Workload:
+    width = heads * HEAD_WIDTH
     layer = nn.LSTM(width, width, batch_first=True).to(setting.device, setting.dtype)
 
-    def step(mode: Mode, length: int) -> Step:
+    def forward(length: int) -> Forward:
         x = setting.randn(1, length, width)
-        flops = 16 * length * width**2 * (1 if mode == "forward" else 3)
-        return STEPS[mode](lambda: layer(x)[0], [x, *layer.parameters()], flops)
+        return lambda: layer(x)[0], [x, *layer.parameters()]
 
-    return Workload(f"LSTM({width}, {width}) on (1, n, {width})", _each_mode(step))
+    def flops(mode: Mode, length: int) -> int:
+        """The LSTM is one fused operator. The backward pass takes two more products for each."""
+        return 2 * LSTM_PRODUCTS * length * width**2 * (3 if mode == "backward" else 1)
+
+    return Workload(f"LSTM({width}, {width}) on (1, n, {width})", _steps(forward, flops))
 
 
-def _convolutional(setting: Setting) -> Workload:
-    width = head_count(setting) * HEAD_WIDTH
+def _convolutional(setting: Setting, heads: int) -> Workload:
+    width = heads * HEAD_WIDTH
     layer = nn.Conv1d(width, width, KERNEL_SIZE, padding="same").to(setting.device, setting.dtype)
 
-    def step(mode: Mode, length: int) -> Step:
+    def forward(length: int) -> Forward:
         x = setting.randn(1, width, length)
-        return STEPS[mode](lambda: layer(x), [x, *layer.parameters()])
+        return lambda: layer(x), [x, *layer.parameters()]
 
-    return Workload(f"Conv1d({width}, {width}, {KERNEL_SIZE}) on (1, {width}, n)", _each_mode(step))
-
-
-def _each_mode(step: Callable[[Mode, int], Step]) -> dict[Mode, Callable[[int], Step]]:
-    return {mode: partial(step, mode) for mode in STEPS}
+    return Workload(f"Conv1d({width}, {width}, {KERNEL_SIZE}) on (1, {width}, n)", _steps(forward))
 
 
-STANDARD: dict[str, Callable[..., Workload]] = {
+def _steps(
+    forward: Callable[[int], Forward], flops: Callable[[Mode, int], int] | None = None
+) -> dict[Mode, Callable[[int], Step]]:
+    """The two modes of a call. Without a formula for its FLOPs, they are counted."""
+
+    def step(mode: Mode, length: int) -> Step:
+        made = training(*forward(length)) if mode == "backward" else inference(*forward(length))
+        return replace(made, flops=flops(mode, length)) if flops else made
+
+    return {"forward": partial(step, "forward"), "backward": partial(step, "backward")}
+
+
+STANDARD: dict[str, Callable[[Setting, int], Workload]] = {  # each takes the number of heads
     "plain": partial(attention_workload, kernels.plain),
     **{name: partial(attention_workload, kernels.sdpa(backend)) for name, backend in BACKENDS.items()},
     "flex": _flex,
@@ -106,22 +142,3 @@ STANDARD: dict[str, Callable[..., Workload]] = {
     "recurrent": _recurrent,
     "convolutional": _convolutional,
 }
-
-
-def usable(name: str, setting: Setting) -> bool:
-    """Whether this device and dtype have the named entry."""
-    if name in CUDA_ONLY and (not setting.cuda or setting.dtype == torch.float64):
-        return False
-    if name not in BACKENDS:
-        return True
-    x: Tensor = setting.randn(1, 2, kernels.WINDOW, HEAD_WIDTH)
-    with warnings.catch_warnings(action="ignore"):  # torch explains each backend that it passes over
-        try:
-            kernels.sdpa(BACKENDS[name])(x, x, x)
-        except RuntimeError:
-            return False
-    return True
-
-
-def standard_workload(setting: Setting, name: str, **options: int) -> Workload:
-    return STANDARD[name](setting, **options)

@@ -12,9 +12,11 @@ MODES: dict[Mode, str] = {
     "prefill": "prefill",
     "decode": "one cached decoding step",
 }
-LONGEST = 2**24
-Class = Literal["constant", "linear", "quadratic", "worse", "unclear"]
+LONGEST = 2**24  # stands for "no maximum length"
+GrowthClass = Literal["constant", "linear", "quadratic", "worse", "unclear"]
+QUANTITIES = ("time", "memory", "flops")  # whose growth is fitted
 Outcome = Literal["ok", "regression", "unclear"]
+OUTCOME_VERDICTS: dict[Outcome, Verdict] = {"ok": "pass", "regression": "fail", "unclear": "error"}
 Conformance = Literal["pass", "fail", "error", "unchecked"]  # the last is for what is no Transformer code
 Limit = Literal["", "time budget", "memory budget", "maximum length", "out of memory", "error"]
 
@@ -50,7 +52,7 @@ class Growth:
     exponent: float | None = None
     low: float | None = None
     high: float | None = None
-    order: Class = "unclear"
+    order: GrowthClass = "unclear"
 
 
 @dataclass
@@ -58,18 +60,18 @@ class Curve:
     """One target in one mode, against length."""
 
     points: list[Point] = field(default_factory=list)
-    growth: dict[str, Growth] = field(default_factory=lambda: dict.fromkeys(("time", "memory", "flops"), Growth()))
+    growth: dict[str, Growth] = field(default_factory=lambda: dict.fromkeys(QUANTITIES, Growth()))
     crossover: dict[str, int] = field(default_factory=dict)  # where attention overtakes the rest, by "time", "flops"
     limit: Limit = ""  # what ended the curve early
     reason: str = ""  # the same in a sentence
 
 
 @dataclass(frozen=True)
-class Comparison:
+class GateResult:
     """One thing that the gate compared. The ratio is new over old."""
 
     mode: Mode
-    quantity: str
+    quantity: str  # time, memory, time growth, memory growth or reach
     outcome: Outcome
     reason: str
     length: int | None = None
@@ -88,16 +90,19 @@ class Measured:
     curves: dict[Mode, Curve] = field(default_factory=dict)
     error: str = ""
     against: str = ""  # the target that the gate held this one to
-    gate: list[Comparison] = field(default_factory=list)
+    gate: list[GateResult] = field(default_factory=list)
     baseline: bool = False  # the old side of a gate, whose own faults do not fail the run
 
     @property
+    def has_points(self) -> bool:
+        return any(curve.points for curve in self.curves.values())
+
+    @property
     def verdict(self) -> Verdict:
-        outcomes = {"ok": "pass", "regression": "fail", "unclear": "error"}
-        statuses = [outcomes[comparison.outcome] for comparison in self.gate]
+        statuses: list[str] = [OUTCOME_VERDICTS[result.outcome] for result in self.gate]
         if not self.baseline:
             statuses.append(self.conformance)
-        if self.error or not any(curve.points for curve in self.curves.values()):
+        if self.error or not self.has_points:
             statuses.append("error")
         return worst(statuses)
 
@@ -123,3 +128,12 @@ class BenchReport:
     @property
     def verdict(self) -> Verdict:
         return worst(target.verdict for target in self.targets) if self.targets else "error"
+
+    @property
+    def modes(self) -> list[Mode]:
+        """Those in which anything was measured."""
+        return [mode for mode in MODES if self.curves(mode)]
+
+    def curves(self, mode: Mode) -> list[tuple[Measured, Curve]]:
+        """The targets that have points in this mode, each with its curve."""
+        return [(target, curve) for target in self.targets if (curve := target.curves.get(mode)) and curve.points]

@@ -12,33 +12,37 @@ from torch.autograd.profiler import profile
 from .flops import count_flops
 from .workload import Step
 
-ALLOCATED = "allocated_bytes.all.allocated"  # the CUDA allocator's running total
-
 
 @dataclass(frozen=True)
-class Trace:
+class Counts:
     peak_bytes: int
     moved_bytes: int
     flops: int | None
 
 
-def trace(step: Step, device: torch.device) -> Trace:
+def count(step: Step, device: torch.device) -> Counts:
     """Run a warmed-up step under the profiler, which unlike a dispatch mode sees inside fused operators."""
     step.rewind()
     if device.type == "cuda":
-        held, total = torch.cuda.memory_allocated(device), torch.cuda.memory_stats(device)[ALLOCATED]
         torch.cuda.reset_peak_memory_stats(device)
+        before = _requested_bytes(device)
         record = _profiled(step)
         torch.cuda.synchronize(device)
-        peak = torch.cuda.max_memory_allocated(device) - held
-        allocated = torch.cuda.memory_stats(device)[ALLOCATED] - total
+        after = _requested_bytes(device)
+        peak = after["peak"] - before["current"]
+        allocated = after["allocated"] - before["allocated"]
     else:
         record = _profiled(step)
         changes = list(_memory_changes(record))
         peak = max(accumulate(changes, initial=0))
         allocated = sum(change for change in changes if change > 0)
     read = sum(tensor.nbytes for tensor in step.reads)
-    return Trace(peak, read + allocated, step.flops or count_flops(record.events()) or None)
+    return Counts(peak, read + allocated, step.flops or count_flops(record.events()) or None)
+
+
+def _requested_bytes(device: torch.device) -> dict[str, int]:
+    """What tensors asked of the CUDA allocator. What it gave them is up to 1 MiB more each, by what it had cached."""
+    return torch.cuda.memory_stats_as_nested_dict(device)["requested_bytes"]["all"]
 
 
 def _profiled(step: Step) -> Any:
@@ -51,13 +55,19 @@ def _profiled(step: Step) -> Any:
 def _memory_changes(record: Any) -> Iterator[int]:
     """The call's own allocations and their releases. For an older block the profiler may report a stale size."""
     live: set[int] = set()
-    for event in sorted(_allocations(record.experimental_event_tree()), key=lambda event: event.start_time_ns):
+    for event in sorted(_memory_events(record.experimental_event_tree()), key=lambda event: event.start_time_ns):
         block = event.extra_fields
-        if block.alloc_size > 0 or block.ptr in live:
-            live ^= {block.ptr}
+        if block.alloc_size > 0:
+            live.add(block.ptr)
+            yield block.alloc_size
+        elif block.ptr in live:
+            live.remove(block.ptr)
             yield block.alloc_size
 
 
-def _allocations(events: list[Any]) -> Iterator[Any]:
+def _memory_events(events: list[Any]) -> Iterator[Any]:
     for event in events:
-        yield from [event] if event.name == "[memory]" else _allocations(event.children)
+        if event.name == "[memory]":
+            yield event
+        else:
+            yield from _memory_events(event.children)

@@ -1,0 +1,1 @@
+"""The parent's side of `bench`: it drives meters in worker processes, and imports no torch."""
