@@ -29,7 +29,7 @@ def test_the_parent_imports_no_torch(tmp_path, words):
     done = run(tmp_path, "-X", "importtime", "-m", "spec_transformer", *words, command=[sys.executable])
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "spec_transformer.cli" in imported
-    assert not imported & {"torch", "numpy", "hypothesis"}
+    assert not imported & {"torch", "numpy", "hypothesis", "tomlkit"}
 
 
 @pytest.mark.parametrize(
@@ -67,6 +67,7 @@ def test_explain(capsys, word, expected):
         ("check m.py --timeout soon", "must be a number above 0"),
         ("check m.py --json .", "is a folder"),
         ("check m.py --json a --html a", "both"),
+        ("check m.py --baseline a --junit ./a", "both"),
         ("check --json m.py", "looks like a target"),
         ("init", "Found no Transformer code"),
         ("init nowhere", "no file or folder"),
@@ -80,11 +81,20 @@ def test_bad_usage_exits_2_with_advice(tmp_path, words, message):
     assert list(tmp_path.iterdir()) == []
 
 
-def test_targets_may_stand_between_options(monkeypatch):
-    parsed = []
-    monkeypatch.setattr("spec_transformer.cli.check.run", parsed.append)
-    main(["check", "a.py", "--only", "norm", "b.py", "-v", "c.py"])
-    assert (parsed[0].targets, parsed[0].only) == (["a.py", "b.py", "c.py"], ["norm"])
+@pytest.fixture
+def parse_check(monkeypatch):
+    """`main` returns what `run` does, and here that is the parsed arguments."""
+    monkeypatch.setattr("spec_transformer.cli.check.run", lambda arguments: arguments)
+    return lambda words: main(["check", *words.split()])
+
+
+def test_targets_may_stand_between_options(parse_check):
+    parsed = parse_check("a.py --only norm b.py -v c.py")
+    assert (parsed.targets, parsed.only) == (["a.py", "b.py", "c.py"], ["norm"])
+
+
+def test_a_dtype_may_have_its_short_name(parse_check):
+    assert parse_check("--dtype bf16").dtype == "bfloat16"
 
 
 def test_a_run_in_a_subfolder_is_sent_to_the_project(tmp_path):

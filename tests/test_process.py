@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from spec_transformer.data.errors import NoVerdict
-from spec_transformer.runner.process import TimedOut, Worker, WorkerLost
+from spec_transformer.runner.process import OutOfMemory, TimedOut, Worker, WorkerLost
 
 JOBS = """\
 import ctypes, os, signal, subprocess, sys, time
@@ -88,8 +88,9 @@ def test_a_refusal_keeps_the_worker(worker):
     ],
 )
 def test_any_other_end_is_named(worker, function, message):
-    with pytest.raises(WorkerLost, match=message):
+    with pytest.raises(WorkerLost, match=message) as caught:
         worker.call(f"jobs:{function}")
+    assert isinstance(caught.value, OutOfMemory) == (function in ("killed", "hoard"))
     assert not worker.alive
 
 

@@ -4,7 +4,6 @@ import argparse
 import re
 import time
 from dataclasses import replace
-from itertools import combinations
 from pathlib import Path
 
 from ..data.config import FILE, TABLE, Config, parse_only, read_config
@@ -22,14 +21,14 @@ from ..runner.pool import Pool
 from ..runner.process import Worker
 from . import actions
 from .console import progress, say, terminal
-from .stated import stated_options, stated_target
+from .stated import refuse_clashing_files, same_file, stated_options, stated_target
 
 GIGABYTE = 1e9
 LONGEST_SCRIPT_NAME = 200  # file systems allow 255 bytes
 
 
 def check(arguments: argparse.Namespace, first: Worker) -> int:
-    _refuse_clashing_files(arguments)
+    refuse_clashing_files(arguments, ("baseline", "json", "junit", "html"))
     config = read_config()
     plan = _plan(arguments, config)
     timeout = arguments.timeout or config.timeout
@@ -41,17 +40,6 @@ def check(arguments: argparse.Namespace, first: Worker) -> int:
         _write_scripts(report, arguments.save_scripts)
     actions.publish(report)
     return EXIT_STATUS[report.verdict]
-
-
-def _refuse_clashing_files(arguments: argparse.Namespace) -> None:
-    """No report may overwrite another, and only the JSON report may replace the baseline."""
-    for one, other in combinations(("baseline", "json", "junit", "html"), 2):
-        if (one, other) != ("baseline", "json") and _same_file(getattr(arguments, one), getattr(arguments, other)):
-            raise NoVerdict(f"--{one} and --{other} both name {getattr(arguments, one)}. Give each a file of its own.")
-
-
-def _same_file(one: Path | None, other: Path | None) -> bool:
-    return one is not None and other is not None and one.resolve() == other.resolve()
 
 
 def _plan(arguments: argparse.Namespace, config: Config) -> Plan:
@@ -98,7 +86,7 @@ def _run_and_print(plan: Plan, pool: Pool, transcript: Transcript) -> Report:
 
 def _write_reports(report: Report, arguments: argparse.Namespace) -> None:
     may_renew_baseline = report.verdict == "pass" and not arguments.only and not arguments.case
-    if _same_file(arguments.json, arguments.baseline) and not may_renew_baseline:
+    if same_file(arguments.json, arguments.baseline) and not may_renew_baseline:
         say(f"{visible(arguments.json)} is kept as it was: only a whole, passing run replaces its own baseline.")
     elif arguments.json:
         write_json(arguments.json, to_json(report))

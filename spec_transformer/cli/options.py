@@ -12,6 +12,8 @@ from ..data.request import DTYPES, EFFORTS
 Subparsers: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 Group: TypeAlias = argparse._ArgumentGroup
 
+SHORT_DTYPES = {"fp64": "float64", "fp32": "float32", "bf16": "bfloat16", "fp16": "float16", "half": "float16"}
+
 
 def add_statements(group: Group) -> None:
     """--causal, --declare and --arg, which `stated.stated_target` reads."""
@@ -36,7 +38,13 @@ def add_case_options(group: Group) -> None:
 
 def add_dtype(group: Group, default: str) -> None:
     """`default` says in words what is used without the option."""
-    group.add_argument("--dtype", choices=DTYPES, metavar="DTYPE", help=f"{', '.join(DTYPES)} (default: {default})")
+    group.add_argument(
+        "--dtype",
+        type=lambda name: SHORT_DTYPES.get(name, name),
+        choices=DTYPES,
+        metavar="DTYPE",
+        help=f"{', '.join(DTYPES)} (default: {default})",
+    )
 
 
 def add_assignments(group: Group, flag: str, metavar: str, help: str) -> None:

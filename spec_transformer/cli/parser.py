@@ -47,4 +47,4 @@ def _hint_for_command(words: Sequence[str], commands: Mapping[str, object]) -> s
 
 def _hint_for_option(word: str, command: argparse.ArgumentParser) -> str:
     options = re.findall(r"--[\w-]+", command.format_usage())
-    return did_you_mean(word.partition("=")[0], options)
+    return did_you_mean(word.partition("=")[0], options, likeness=0.75)  # the dashes alone make options alike

@@ -1,6 +1,9 @@
-"""From the options that several commands have to what they state of the targets and of the run."""
+"""What the options that several commands have state: of the targets, of the run and of its files."""
 
 import argparse
+from collections.abc import Sequence
+from itertools import combinations
+from pathlib import Path
 
 from ..data.config import Config, parse_target
 from ..data.errors import NoVerdict
@@ -24,3 +27,15 @@ def stated_options(arguments: argparse.Namespace, config: Config) -> Options:
     """The options of `add_case_options`, `add_dtype` and `add_hub_options`, over the config's defaults."""
     names = ("effort", "seed", "case", "device", "dtype", "pretrained", "trust_remote_code")
     return config.options(**{name: getattr(arguments, name) for name in names})
+
+
+def refuse_clashing_files(arguments: argparse.Namespace, options: Sequence[str]) -> None:
+    """Refuse two of these options that name one file. The first is the report that is read, which --json may renew."""
+    for one, other in combinations(options, 2):
+        path = getattr(arguments, one)
+        if (one, other) != (options[0], "json") and same_file(path, getattr(arguments, other)):
+            raise NoVerdict(f"--{one.replace('_', '-')} and --{other} both name {path}. Give each a file of its own.")
+
+
+def same_file(one: Path | None, other: Path | None) -> bool:
+    return one is not None and other is not None and one.resolve() == other.resolve()

@@ -12,7 +12,7 @@ BYTE_ORDER_MARK = "\ufeff"
 
 
 def with_targets(text: str, names: list[str]) -> str:
-    # tomlkit refuses a byte order mark and ends the lines that it adds with LF, so it is given the plain form.
+    # TOML parsers refuse a byte order mark, and added lines may end in LF. So edit the plain form, and convert back.
     mark = BYTE_ORDER_MARK if text.startswith(BYTE_ORDER_MARK) else ""
     line_end = "\r\n" if _has_only_crlf(text) else "\n"
     edited = _add(text.removeprefix(mark).replace(line_end, "\n"), names)

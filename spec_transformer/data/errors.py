@@ -10,9 +10,9 @@ class NoVerdict(Exception):
     """Bad usage, or a target that cannot be loaded, built or called. The message names the cause and the fix."""
 
 
-def did_you_mean(word: str, known: Iterable[str]) -> str:
-    """A question that offers the nearest known word. It is empty if none is near."""
-    near = get_close_matches(word, list(known), n=1)
+def did_you_mean(word: str, known: Iterable[str], likeness: float = 0.6) -> str:
+    """A question that offers the nearest known word. It is empty if none has this likeness, from 0 to 1."""
+    near = get_close_matches(word, list(known), n=1, cutoff=likeness)
     return f"Did you mean {near[0]!r}?" if near else ""
 
 

@@ -10,7 +10,10 @@ from ..data.results import Result, TargetReport
 from .naming import Identity, Selection, identity
 
 RENEW = "If that is intended, write the baseline again with --json."
-MISSING = f"This target is in the baseline and missing from this run. {RENEW}"
+MISSING = (
+    "This target is in the baseline and missing from this run. If it is gone for good, write the baseline again with "
+    "--json. To check just some targets, add --only or leave out --baseline."
+)
 
 
 @dataclass(frozen=True)
