@@ -12,10 +12,14 @@ class CausalSelfAttention(nn.Module):
         self.out = nn.Linear(width, width)
 
     def forward(self, x):
-        q, k, v = (t.unflatten(-1, (self.heads, -1)).transpose(1, 2) for t in self.qkv(x).chunk(3, dim=-1))
-        future = torch.ones(x.size(1), x.size(1), dtype=torch.bool, device=x.device).triu(2)
-        scores = (q @ k.mT / q.size(-1) ** 0.5).masked_fill(future, -torch.inf)
-        return self.out((scores.softmax(-1) @ v).transpose(1, 2).flatten(2))
+        batch, length, width = x.shape
+        qkv = self.qkv(x).view(batch, length, 3, self.heads, -1)
+        q, k, v = qkv.permute(2, 0, 3, 1, 4)  # each (batch, heads, length, head width)
+        scores = q @ k.mT / q.size(-1) ** 0.5  # (batch, heads, length, length)
+        future = torch.ones(length, length, dtype=torch.bool, device=x.device).triu(2)
+        weights = scores.masked_fill(future, -torch.inf).softmax(-1)
+        mixed = (weights @ v).transpose(1, 2)  # (batch, length, heads, head width)
+        return self.out(mixed.reshape(batch, length, width))
 
 
 class Block(nn.Module):

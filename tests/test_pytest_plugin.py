@@ -5,7 +5,6 @@ from xml.etree import ElementTree
 
 import pytest
 from command import ATTENTION, FAULTY, run
-from test_ci_guide import blocks
 
 from spec_transformer import pytest_checks, pytest_plugin
 from spec_transformer.api import CheckReport
@@ -115,10 +114,3 @@ def test_the_mark_selects_and_a_misspelt_check_is_an_error(tmp_path):
     misspelt = run(tmp_path, "--spec-only", "sofmax", command=collect)
     assert misspelt.returncode == 2
     assert "Did you mean 'softmax'" in misspelt.stdout
-
-
-def test_the_examples_of_the_manual_pass(tmp_path):
-    (tmp_path / "test_manual.py").write_text(
-        "\n".join(text for language, text in blocks("pytest.md") if language == "python")
-    )
-    assert list(outcomes(tmp_path).values()) == ["pass"] * 7

@@ -1,14 +1,14 @@
 """The examples of docs/wrappers.md, and the starting point that an error prints."""
 
-import re
 import textwrap
 from pathlib import Path
 
 import pytest
+from pages import blocks
 
 from spec_transformer import check
 
-EXAMPLES = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[1] / "docs/wrappers.md").read_text(), re.DOTALL)
+EXAMPLES = [block.text for block in blocks("wrappers.md") if block.language == "python"]
 MODULE = """\
 import torch
 
