@@ -18,7 +18,7 @@ from .report.describe import all_notes
 from .report.terminal import Terminal
 from .report.text import visible
 from .runner.baseline import Baseline
-from .runner.naming import is_bare
+from .runner.naming import Selection, is_bare
 from .runner.plan import Plan
 
 
@@ -171,7 +171,7 @@ def _options(function: Callable[..., object], config: Config, run: RunKeywords) 
 
 
 def _baseline_of(label: str, path: Path) -> Baseline:
-    baseline = Baseline(path, json_file.read_report(path).targets).narrowed([label])
+    baseline = Baseline(path, json_file.read_report(path, wanted=Selection([label])).targets)
     if not baseline.targets:
         raise NoVerdict(
             f"The baseline {path} has no target {label!r}. "

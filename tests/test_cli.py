@@ -164,6 +164,11 @@ def test_known_failures_leave_the_run_green(red):
     assert "Known from the baseline" in done.stdout
 
 
+def test_a_replay_is_not_held_to_the_other_targets_of_the_baseline(red):
+    done = run(red[0], "check", "good one.py", "--only", "residual", "--baseline", "out/r.json")
+    assert done.returncode == 0
+
+
 def test_a_red_run_does_not_replace_its_own_baseline(red):
     before = (red[0] / "out" / "r.json").read_text()
     done = run(red[0], "check", "bad.py:attention", "--baseline", "out/r.json", "--json", "out/r.json")

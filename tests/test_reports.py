@@ -80,6 +80,10 @@ def test_format_1_still_opens():
     assert read_report(FORMAT_1) == failing_report()
 
 
+def test_targets_that_are_not_wanted_are_passed_over():
+    assert read_report(FORMAT_1, wanted={"gone.py:Net"}).targets == failing_report().targets[1:]
+
+
 def test_json_reads_back(tmp_path):
     write_json(tmp_path / "report.json", to_json(failing_report()))
     assert read_report(tmp_path / "report.json") == failing_report()

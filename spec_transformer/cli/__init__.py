@@ -13,8 +13,8 @@ from collections.abc import Sequence
 
 from .. import __version__
 from ..data.errors import NO_VERDICT, NoVerdict
-from ..report.text import visible
 from . import bench, check, compare, explain, init
+from .console import complain
 from .parser import Parser, parse
 
 COMMANDS = (check, bench, compare, explain, init)
@@ -37,10 +37,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         return arguments.run(arguments)
     except NoVerdict as error:
-        print(f"spec-transformer: error: {visible(error, lines=True)}", file=sys.stderr)
+        complain(f"error: {error}")
         return NO_VERDICT
     except KeyboardInterrupt:
-        print("spec-transformer: interrupted", file=sys.stderr)
+        complain("interrupted")
         return INTERRUPTED
     finally:
         signal.signal(signal.SIGTERM, previous)

@@ -16,6 +16,7 @@ from ..report.json_file import read_report, to_json
 from ..report.junit import to_junit
 from ..report.text import visible
 from ..runner.baseline import Baseline
+from ..runner.naming import Selection
 from ..runner.plan import Plan
 from ..runner.pool import Pool
 from ..runner.process import Worker
@@ -55,9 +56,9 @@ def _plan(arguments: argparse.Namespace, config: Config) -> Plan:
     stated = stated_target(arguments.arg, arguments.declare, arguments.causal)
     baseline = None
     if arguments.baseline:
-        baseline = Baseline(arguments.baseline, read_report(arguments.baseline).targets)
-        if arguments.targets and options.only:  # a replay, which is about these targets alone
-            baseline = baseline.narrowed(names)
+        is_replay = arguments.targets and options.only  # which is about these targets alone
+        earlier = read_report(arguments.baseline, wanted=Selection(names) if is_replay else None)
+        baseline = Baseline(arguments.baseline, earlier.targets)
     return Plan(names, options, stated, config, baseline)
 
 

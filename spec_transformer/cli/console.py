@@ -33,6 +33,12 @@ def say(text: str) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
+def complain(text: str) -> None:
+    """Say on standard error why the command ends."""
+    progress("")
+    print(f"spec-transformer: {visible(text, lines=True)}", file=sys.stderr)
+
+
 def _wants_colour() -> bool:
     if os.environ.get("NO_COLOR"):
         return False

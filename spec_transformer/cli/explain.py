@@ -2,6 +2,7 @@
 
 import argparse
 
+from .console import say, terminal
 from .options import Subparsers
 
 
@@ -14,7 +15,6 @@ def register(subparsers: Subparsers) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from ..report.manual import explain
-    from .console import say, terminal
 
     say(explain(arguments.word, terminal()))
     return 0

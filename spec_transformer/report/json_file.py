@@ -1,6 +1,7 @@
 """The JSON report of `check`. It holds nothing that differs between two runs of the same code."""
 
 import json
+from collections.abc import Container
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -40,19 +41,21 @@ def result_to_json(result: Result) -> dict[str, Any]:
     return _strict({key: fields[key] for key in kept})
 
 
-def read_report(path: Path) -> Report:
-    return read_stored(path, "check", _report_from_json)
+def read_report(path: Path, wanted: Container[str] | None = None) -> Report:
+    """A stored report, with all its targets or with the wanted ones. The others cost almost nothing to pass over."""
+
+    def parse(data: dict[str, Any]) -> Report:
+        if not data["targets"]:
+            raise TypeError("it holds no target")
+        kept = [target for target in data["targets"] if wanted is None or target["target"] in wanted]
+        return from_fields(Report, data, targets=[_target_from_json(target) for target in kept])
+
+    return read_stored(path, "check", parse)
 
 
 def _strict(data: dict[str, Any]) -> dict[str, Any]:
     """The data, with text in place of whatever strict JSON cannot hold, such as NaN."""
     return json.loads(json.dumps(data, default=str), parse_constant=str)
-
-
-def _report_from_json(data: dict[str, Any]) -> Report:
-    if not data["targets"]:
-        raise TypeError("it holds no target")
-    return from_fields(Report, data, targets=[_target_from_json(target) for target in data["targets"]])
 
 
 def _target_from_json(data: dict[str, Any]) -> TargetReport:

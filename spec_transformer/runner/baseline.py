@@ -24,11 +24,6 @@ class Baseline:
     def find(self, name: str) -> TargetReport | None:
         return self._by_identity.get(identity(name))
 
-    def narrowed(self, names: list[str]) -> "Baseline":
-        """The baseline of these targets alone."""
-        wanted = Selection(names)
-        return Baseline(self.path, [target for target in self.targets if target.target in wanted])
-
     def apply(self, report: TargetReport, options: Options) -> None:
         """Change a fresh report's statuses to what they are in the light of the baseline."""
         before = self.find(report.target)

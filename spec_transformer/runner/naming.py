@@ -40,8 +40,8 @@ class Selection:
     def __init__(self, names: Iterable[str]) -> None:
         self._identities = set(map(identity, names))
 
-    def __contains__(self, name: str) -> bool:
-        wanted = identity(name)
+    def __contains__(self, name: object) -> bool:
+        wanted = identity(str(name))
         return wanted in self._identities or wanted.whole_file in self._identities
 
 
