@@ -117,6 +117,21 @@ class CausalAttention(torch.nn.Module):
         future = torch.ones(x.size(1), keys.size(1), dtype=torch.bool).triu(keys.size(1) - x.size(1) + 1)
         return self.inner(x, keys, keys, attn_mask=future)[0]
 """
+SOFTMAX_TWICE = """\
+import torch
+
+class Encoder(torch.nn.Module):
+    def __init__(self, vocab_size, dim):
+        super().__init__()
+        self.embedding, self.head = torch.nn.Embedding(vocab_size, dim), torch.nn.Linear(dim, vocab_size)
+        self.attention = torch.nn.MultiheadAttention(dim, 2, batch_first=True)
+
+    def forward(self, tokens, targets=None):
+        x = self.embedding(tokens)
+        logits = self.head(x + self.attention(x, x, x)[0])
+        scores = logits.softmax(-1) if FAULT else logits
+        return logits, None if targets is None else torch.nn.functional.cross_entropy(scores.mT, targets)
+"""
 TIME_FIRST = {"only": ("batch",), "declared": {"layout": "TBD"}}
 SCALE = {"only": ("attention.scale",)}
 TARGETS = {
@@ -131,6 +146,7 @@ TARGETS = {
     "a window": (WINDOW, "window.py:sliding_window_attention", {"only": ("mask.window",)}),
     "a buffer": (REUSED, "reused.py:Norm", {"only": ("mode.deterministic",)}),
     "NumPy": (ARRAYS, "arrays.py:attention", SCALE),
+    "labels that the caller shifts": (SOFTMAX_TWICE, "scored.py:Encoder", {"only": ("loss.shift",)}),
     "a class called Attention": (UNSCALED, "named.py:Attention", SCALE),
     "a factory called build": (UNSCALED, "factory.py:build", SCALE),
     "an instance called model": (UNSCALED, "train.py:model", SCALE),

@@ -39,5 +39,8 @@ def _shared_weight(first: nn.Module, last: nn.Module) -> str:
 
 
 def loss(scene: Scene) -> Iterator[Show]:
+    """Where nothing states the shift, the fault has hidden it, and the fixed code may follow either convention."""
+    profile = scene.subject.profile
+    shifts = (profile.value("loss_shift"),) if profile.stated("loss_shift") else (0, 1)
     for labels in scene.given("labels").values():
-        yield partial(show.loss_is_shifted, labels=labels, shift=scene.subject.profile.value("loss_shift"))
+        yield partial(show.loss_is_shifted, labels=labels, shifts=shifts)

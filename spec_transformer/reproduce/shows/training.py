@@ -86,20 +86,24 @@ def layers_are_distinct(model: Any, run: Run, stack: str, name: str) -> str | No
     return None
 
 
-def loss_is_shifted(model: Any, run: Run, loss: Callable[[Tensor], Tensor], labels: Tensor, shift: int) -> str | None:
-    """Changing one label moves the loss in proportion to the cross-entropy of the logits `shift` places before it."""
+def loss_is_shifted(
+    model: Any, run: Run, loss: Callable[[Tensor], Tensor], labels: Tensor, shifts: tuple[int, ...]
+) -> str | None:
+    """A changed label moves the loss as the cross-entropy of the logits would, under one of the allowed `shifts`."""
     log_probabilities = run().double().log_softmax(-1)
     usual = loss(labels)
-    seen, due = [], []
+    seen = []
+    due: dict[int, list[float]] = {shift: [] for shift in shifts}
     for sample, position in itertools.product(range(len(labels)), range(labels.size(1))):
         old = labels[sample, position]
         new = labels[labels != old][0]
         changed = labels.clone()
         changed[sample, position] = new
         seen.append(float(loss(changed) - usual))
-        prediction = log_probabilities[sample, position - shift]
-        due.append(float(prediction[old] - prediction[new]) if position >= shift else 0.0)
-    correlation = torch.cosine_similarity(torch.tensor(seen), torch.tensor(due), dim=0)
+        for shift in shifts:
+            prediction = log_probabilities[sample, position - shift]
+            due[shift].append(float(prediction[old] - prediction[new]) if position >= shift else 0.0)
+    correlation = torch.cosine_similarity(torch.tensor([seen]), torch.tensor(list(due.values()))).max()
     if not correlation > 0.9999:
-        return f"The loss follows that cross-entropy with a correlation of only {correlation:.3f}."
+        return f"The loss follows the cross-entropy of the logits with a correlation of only {correlation:.3f}."
     return None
