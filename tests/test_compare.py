@@ -11,6 +11,13 @@ from spec_transformer import compare, reference
 TORCH_LAYER = "torch.nn:TransformerEncoderLayer"
 
 
+@pytest.fixture(autouse=True)
+def seeded():
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        yield
+
+
 def passed(report):
     assert report, report
     return [result.id for result in report.results if result.status == "pass"]

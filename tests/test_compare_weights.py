@@ -14,6 +14,13 @@ from spec_transformer import NoVerdict, reference
 from spec_transformer import compare as compare_fully
 
 
+@pytest.fixture(autouse=True)
+def seeded():
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        yield
+
+
 def compare(a, b, **keywords):
     return compare_fully(a, b, effort="quick", **keywords)
 
@@ -24,11 +31,10 @@ class InterleavedAttention(nn.Module):
     def __init__(self, d_model=96, heads=4):
         super().__init__()
         self.heads = heads
-        self.packed, self.offsets = (
-            nn.Parameter(torch.ones(d_model, 3 * d_model)),
-            nn.Parameter(torch.ones(3 * d_model)),
-        )
-        self.merge, self.last = nn.Parameter(torch.ones(d_model, d_model)), nn.Parameter(torch.ones(d_model))
+        self.packed = nn.Parameter(torch.ones(d_model, 3 * d_model))
+        self.offsets = nn.Parameter(torch.ones(3 * d_model))
+        self.merge = nn.Parameter(torch.ones(d_model, d_model))
+        self.last = nn.Parameter(torch.ones(d_model))
 
     def forward(self, x, key_padding_mask=None):
         v, q, k = (x @ self.packed + self.offsets).unflatten(-1, (self.heads, 3, -1)).permute(3, 1, 2, 0, 4)
@@ -61,6 +67,16 @@ def test_interleaved_and_transposed_weights_and_other_conventions():
     report = compare(reference.MultiHeadAttention, InterleavedAttention)
     assert report, report
     assert ("w_q.weight[24:48]", "packed.T[96:120]") in {(match.a, match.b) for match in report.weights}
+
+
+def test_a_pass_says_what_was_compared_and_a_note_what_was_not():
+    def attention(q, k, v, is_causal=False):
+        return functional.scaled_dot_product_attention(q, k, v, is_causal=is_causal)
+
+    report = compare(attention, reference.attention, only="forward")
+    assert "made causal" in report.results[0].reason
+    assert "under a mask" not in report.results[0].reason
+    assert "Not compared, since A takes no such mask: `mask`, `bias` of B." in report.notes
 
 
 def test_masks_are_compared():
@@ -161,13 +177,13 @@ def test_compiled_code_is_what_is_compared():
 
 def test_the_command_reports_a_divergence_that_replays(tmp_path):
     (tmp_path / "port.py").write_text(ATTENTION.replace("torch.finfo(scores.dtype).min", "-9.0"))
-    done = run(
-        tmp_path, "compare", "torch.nn.functional:scaled_dot_product_attention", "port.py:attention", "--json", "r"
-    )
+    sdpa = "torch.nn.functional:scaled_dot_product_attention"
+    done = run(tmp_path, "compare", sdpa, "port.py:attention", "--effort", "deep", "--seed", "0", "--json", "r")
     assert done.returncode == 1, done.stdout + done.stderr
     report = json.loads((tmp_path / "r").read_text())
     result = report["results"][0]
     assert (report["verdict"], result["id"], result["counterpart"]["file"]) == ("fail", "forward", "port.py")
     assert result["replay"] in done.stdout
+    assert result["replay"].endswith("--seed 0 --effort deep")  # deep effort builds a longer context
     (tmp_path / "port.py").write_text(ATTENTION)
     assert run(tmp_path, *shlex.split(result["replay"])[1:]).returncode == 0

@@ -2,13 +2,12 @@
 
 import argparse
 
-from ..data.request import DTYPES, EFFORTS
-from .options import Subparsers, assignment, output_file, positive
+from .options import Subparsers, add_assignments, add_case_options, add_dtype, add_hub_options, add_output, positive
 
 DESCRIPTION = """Give B the weights of A, run both on the same cases, forward, backward and through their caches, and
 name the first part where they diverge. A and B are targets as for `check`. Exit status: 0 they agree, 1 they diverge,
 2 no verdict."""
-SECONDS = 900
+TIMEOUT = 900
 
 
 def register(subparsers: Subparsers) -> None:
@@ -17,36 +16,30 @@ def register(subparsers: Subparsers) -> None:
     parser.add_argument("a", metavar="A", help="the original, for example hf:gpt2")
     parser.add_argument("b", metavar="B", help="the port, for example model.py:GPT")
 
-    group = parser.add_argument_group("what the targets are")
-
-    def pairs(flag: str, metavar: str, text: str) -> None:
-        group.add_argument(flag, action="append", default=[], type=assignment, metavar=metavar, help=text)
-
-    pairs("--map", "NAME_IN_A=NAME_IN_B", "pair two weights or modules; + joins a fused one's parts, * is a layer")
+    what = parser.add_argument_group("what the targets are")
+    add_assignments(what, "--map", "NAME_IN_A=NAME_IN_B", "pair two weights or modules; + joins parts, * is a layer")
     for suffix, whom in (("", "both"), ("-a", "A"), ("-b", "B")):
-        pairs(f"--arg{suffix}", "NAME=VALUE", f"a constructor argument of {whom}")
-        pairs(f"--declare{suffix}", "KEY=VALUE", f"state a profile entry of {whom}")
-    group.add_argument("--pretrained", action="store_true", help="use A's real weights, and draw none")
-    group.add_argument("--trust-remote-code", action="store_true", help="let an hf: model run its repository's code")
+        add_assignments(what, f"--arg{suffix}", "NAME=VALUE", f"a constructor argument of {whom}")
+        add_assignments(what, f"--declare{suffix}", "KEY=VALUE", f"state a profile entry of {whom}")
+    add_hub_options(what, pretrained="use A's real weights, and draw none")
 
-    add = parser.add_argument_group("how to compare").add_argument
-    add("--only", action="append", default=[], metavar="ASPECT", help="forward, backward or cached")
-    add("--effort", choices=EFFORTS, help="how many cases to try (default: standard)")
-    add("--dtype", choices=DTYPES, metavar="DTYPE", help=f"{', '.join(DTYPES)} (default: the widest that both take)")
-    add("--device", help="such as cuda or mps (default: cpu)")
-    add("--seed", type=int, metavar="N", help="draw other cases and weights (default: 0)")
-    add("--case", help="run this one case, as a divergence's replay command gives it")
-    add("--timeout", type=positive(float), default=SECONDS, metavar="SECONDS", help=f"(default: {SECONDS})")
+    how = parser.add_argument_group("how to compare")
+    how.add_argument("--only", action="append", default=[], metavar="ASPECT", help="forward, backward or cached")
+    add_case_options(how)
+    add_dtype(how, default="the widest that both take")
+    how.add_argument(
+        "--timeout", type=positive(float), default=TIMEOUT, metavar="SECONDS", help="in all (default: %(default)s)"
+    )
 
-    add = parser.add_argument_group("reports").add_argument
-    add("-v", "--verbose", action="store_true", help="list the paired weights")
-    add("--json", type=output_file, metavar="FILE", help="write JSON")
+    reports = parser.add_argument_group("reports")
+    reports.add_argument("-v", "--verbose", action="store_true", help="list the paired weights")
+    add_output(reports, "--json", "write JSON")
 
 
 def run(arguments: argparse.Namespace) -> int:
     from ..runner.start import start_checker
 
-    with start_checker() as worker:
+    with start_checker() as worker:  # it imports torch while this process imports the rest and reads the config
         from .comparing import compare
 
         return compare(arguments, worker)

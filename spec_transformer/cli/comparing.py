@@ -6,7 +6,7 @@ import time
 
 from ..data.comparison import Comparison, parse_aspects
 from ..data.config import read_config
-from ..data.request import Target
+from ..data.request import Options, Target
 from ..data.results import EXIT_STATUS, Result, TargetReport
 from ..report.comparison import to_json, to_text
 from ..report.files import write_json
@@ -16,25 +16,22 @@ from .console import progress, say, terminal
 from .stated import stated_options, stated_target
 
 JOB = "spec_transformer.runner.compare:compare_targets"
-PAIRS = ("map", "arg", "arg_a", "arg_b", "declare", "declare_a", "declare_b")
-SETTINGS = ("dtype", "device", "seed", "pretrained", "trust_remote_code")
+# The options that a replay repeats, by what they take
+ASSIGNMENTS = ("map", "arg", "arg_a", "arg_b", "declare", "declare_a", "declare_b")
+VALUES = ("dtype", "device", "seed", "effort")
+SWITCHES = ("pretrained", "trust_remote_code")
 
 
 def compare(arguments: argparse.Namespace, worker: Worker) -> int:
-    start, config = time.monotonic(), read_config()
+    start = time.monotonic()
+    config = read_config()
     options = parse_aspects(stated_options(arguments, config), arguments.only)
-    targets = [Plan([], options, _stated(arguments, side), config).target(getattr(arguments, side)) for side in "ab"]
-    steps = ["loading"]
+    stated_a = stated_target(arguments.arg + arguments.arg_a, arguments.declare + arguments.declare_a)
+    stated_b = stated_target(arguments.arg + arguments.arg_b, arguments.declare + arguments.declare_b)
+    a = Plan([], options, stated_a, config).target(arguments.a)
+    b = Plan([], options, stated_b, config).target(arguments.b)
 
-    def step(text: str) -> None:
-        steps.append(text)
-        progress(text)
-
-    try:
-        report = worker.call(JOB, targets, options, dict(arguments.map), timeout=arguments.timeout, on_event=step)
-    except WorkerLost as lost:
-        error = lost.describe("The comparison", f" during {steps[-1]}")
-        report = Comparison([TargetReport(target.name) for target in targets], error=error)
+    report = _run(worker, [a, b], options, arguments)
     report.seconds = time.monotonic() - start
     if report.divergence:
         report.divergence.replay = _replay(arguments, report.divergence)
@@ -44,19 +41,32 @@ def compare(arguments: argparse.Namespace, worker: Worker) -> int:
     return EXIT_STATUS[report.verdict]
 
 
-def _stated(arguments: argparse.Namespace, side: str) -> Target:
-    values, declared = (
-        dict(getattr(arguments, name) + getattr(arguments, f"{name}_{side}")) for name in ("arg", "declare")
-    )
-    return stated_target(list(values.items()), list(declared.items()))
+def _run(worker: Worker, targets: list[Target], options: Options, arguments: argparse.Namespace) -> Comparison:
+    step = "loading"
+
+    def begin(next_step: str) -> None:
+        nonlocal step
+        step = next_step
+        progress(step)
+
+    try:
+        return worker.call(JOB, targets, options, dict(arguments.map), timeout=arguments.timeout, on_event=begin)
+    except WorkerLost as lost:
+        error = lost.describe("The comparison", f" during {step}")
+        return Comparison([TargetReport(target.name) for target in targets], error=error)
 
 
 def _replay(arguments: argparse.Namespace, result: Result) -> str:
     words = ["spec-transformer", "compare", arguments.a, arguments.b, "--only", result.id, "--case", result.case]
-    for name in (*PAIRS, *SETTINGS):
-        flag, value = f"--{name.replace('_', '-')}", getattr(arguments, name)
-        if name in PAIRS:
-            words += [word for pair in value for word in (flag, "=".join(pair))]
-        elif value:
-            words += [flag] if value is True else [flag, str(value)]
+    for name in ASSIGNMENTS:
+        for key, value in getattr(arguments, name):
+            words += [_flag(name), f"{key}={value}"]
+    for name in VALUES:
+        if (value := getattr(arguments, name)) is not None:
+            words += [_flag(name), str(value)]
+    words += [_flag(name) for name in SWITCHES if getattr(arguments, name)]
     return shlex.join(words)
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")

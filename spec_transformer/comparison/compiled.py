@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-MOST_GRAPHS = 1 << 12
+MOST_GRAPHS = 4096
 
 
 def uncompiled() -> AbstractContextManager[Any]:
@@ -15,7 +15,7 @@ def uncompiled() -> AbstractContextManager[Any]:
 
 @contextmanager
 def compiled() -> Iterator[None]:
-    """Past its limit of graphs torch would fall back to eager mode, which of course agrees."""
+    """torch's limit on graphs is lifted: past it, torch would fall back to eager mode, which of course agrees."""
     limits = {"cache_size_limit": MOST_GRAPHS, "accumulated_cache_size_limit": MOST_GRAPHS}
     with torch.compiler.set_stance("default"), torch._dynamo.config.patch(limits):
         yield

@@ -1,8 +1,9 @@
-"""A target's weights in the order of their use, each turned outputs first and cut where its rows change role."""
+"""How a target uses its weights, read from one recorded call: in what order, as what, and which way round."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import groupby
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -13,21 +14,24 @@ from ..primitives.trace import Node, Trace
 from ..subject import Subject
 from ..subject.modules import weights
 
+# An embedding, any other table such as one of positions, a projection and its bias, a norm's two vectors, or none
+Kind = Literal["tokens", "table", "matrix", "bias", "gain", "shift", "unused"]
 LOOKUPS = ("embedding", "getitem", "index_select")
 SUMS = ("add", "iadd", "radd")
+GATINGS = ("mul", "imul")
 
 
 @dataclass(frozen=True)
 class Piece:
-    """Rows of one weight. Two uses of the same rows are equal."""
+    """Rows of one weight, which is turned so that a row is an output feature. Two uses of the same rows are equal."""
 
     name: str
     rows: range
-    transposed: bool = False
+    transposed: bool = False  # the weight is stored inputs first
     shape: tuple[int, ...] = field(default=(), compare=False)  # of the whole weight, as it is turned
-    sort: str = field(default="unused", compare=False)  # tokens, table, matrix, bias, gain or shift
+    kind: Kind = field(default="unused", compare=False)
     role: str = field(default="", compare=False)  # queries, keys, values, gate or up
-    owner: str = field(default="", compare=False)  # of a bias: the matrix that it goes with
+    matrix: str = field(default="", compare=False)  # of a bias: the name of the matrix that it goes with
     use: Node | None = field(default=None, compare=False, repr=False)  # the first operation in which it meets input
 
     def of(self, tensors: Mapping[str, Tensor]) -> Tensor:
@@ -36,123 +40,163 @@ class Piece:
         return (whole.T if self.transposed else whole)[self.rows.start : self.rows.stop]
 
     def __str__(self) -> str:
-        rows = f"[{self.rows.start}:{self.rows.stop}]" * (len(self.rows) < self.shape[0])
-        return f"{self.name}{'.T' * self.transposed}{rows}"
+        name = f"{self.name}.T" if self.transposed else self.name
+        return name if len(self.rows) == self.shape[0] else f"{name}[{self.rows.start}:{self.rows.stop}]"
+
+
+def quoted(names: Iterable[object], most: int = 4) -> str:
+    """The first few pieces or names, for a message."""
+    return listed([f"`{name}`" for name in names], most)
+
+
+def listed(items: list[str], most: int = 4) -> str:
+    shown = ", ".join(items[:most])
+    return f"{shown} and {len(items) - most} more" if len(items) > most else shown
 
 
 class Usage:
-    """How one target uses its weights, read from one recorded call."""
+    """One target's weights, and a piece for each use of each, in the order of use. The unused ones come last."""
 
     def __init__(self, subject: Subject) -> None:
         held = weights(subject.obj)
         trained = {name: weight for name, weight in held.items() if weight.requires_grad}
         self.weights = trained or held  # a frozen table beside trained weights is a formula, and is not shared
-        self.trace = traced(subject, not subject.bare)
-        self._nodes = {n.name: n for n in self.trace.nodes if n.redo is None} if self.trace else {}
-        self._meetings = self._meet(self.trace) if self.trace else {}
-        self._operands = list(_operands(subject, self.trace)) if self.trace else []
-        used = list(self._used())
-        self.pieces = used + [self._whole(name) for name in self.weights if all(p.name != name for p in used)]
+        self.trace = traced(subject, not subject.bare)  # None if the target does not run when watched
+        self._recording = Recording(subject, self.trace, self.weights) if self.trace else None
+        self.pieces = list(self._recording.pieces()) if self._recording else []
+        used = {piece.name for piece in self.pieces}
+        self.pieces += [_whole(name, weight) for name, weight in self.weights.items() if name not in used]
 
-    def cut(self, piece: Piece) -> list[Piece]:
+    def by_role(self, piece: Piece) -> list[Piece]:
+        """A used piece, cut where its rows change role."""
+        assert self._recording is not None
+        return self._recording.by_role(piece)
+
+
+class Recording:
+    """Questions about the weights, answered by reading and replaying a trace."""
+
+    def __init__(self, subject: Subject, trace: Trace, weights: Mapping[str, Tensor]) -> None:
+        self.trace = trace
+        self.weights = weights
+        self.nodes = {node.name: node for node in trace.nodes if node.redo is None and node.name in weights}
+        self.meetings = self._meetings()
+        self.operands = list(_operands(subject, trace))
+
+    def _meetings(self) -> dict[Node, list[Node]]:
+        """Each operation that depends on the input, with the weights that first meet the input there."""
+        weight_bits = sum(node.bit for node in self.nodes.values())
+        operations = [node for node in self.trace.nodes if node.sources]
+        input_bits = sum(node.bit for node in operations)
+        meetings = {}
+        for node in operations:
+            constants = [parent for parent in node.parents if not parent.ancestors & input_bits]
+            meetings[node] = [weight for each in constants for weight in self.trace.among(each.ancestors & weight_bits)]
+        return meetings
+
+    def pieces(self) -> Iterator[Piece]:
+        """A weight counts once for each kind of use, so an embedding that is also the output layer counts twice."""
+        seen = set()
+        projections: dict[Node, str] = {}  # the matrix whose result an operation still is, but for its bias or layout
+        for node, met in self.meetings.items():
+            pieces = [_whole(weight.name, self.weights[weight.name]) for weight in met]
+            if node.product and pieces:
+                projections[node] = max(pieces, key=lambda piece: len(piece.shape)).name
+            elif _passes_on(node) and node.live[0] in projections:
+                projections[node] = projections[node.live[0]]
+            for index, piece in enumerate(pieces):
+                kind = _kind(piece, node, projections.get(node, ""), is_first=index == 0)
+                use = piece.name, kind, node.sources if kind == "tokens" else None  # two sequences may share a table
+                if use in seen:
+                    continue
+                seen.add(use)
+                piece = replace(piece, kind=kind, use=node, matrix=projections[node] if kind == "bias" else "")
+                if kind == "matrix" and len(piece.shape) == 2 and self._is_stored_inputs_first(piece.name, node):
+                    piece = replace(piece, transposed=True, rows=range(piece.shape[1]), shape=piece.shape[::-1])
+                yield piece
+
+    def _is_stored_inputs_first(self, name: str, product: Node) -> bool:
+        """An output's line reaches one feature, and an input's line reaches all. A square's shape would not tell."""
+        weight = self.nodes[name]
+        ones = {node: torch.ones_like(node.value) for node in product.live}
+        blank = self.trace.replay(product, {weight: torch.zeros_like(weight.value), **ones})
+
+        def reach(transposed: bool) -> int:
+            probe = torch.zeros_like(weight.value)
+            Piece(name, range(1), transposed).of({name: probe}).fill_(1.0)
+            return int((self.trace.replay(product, {weight: probe, **ones}) != blank).sum())
+
+        return reach(transposed=True) < reach(transposed=False)
+
+    def by_role(self, piece: Piece) -> list[Piece]:
         """A fused projection's queries, keys and values, or its gate and the rest, however they are interleaved."""
-        weight = self._nodes[piece.name]
-        uses = sum(node.bit for node, given in self._meetings.items() if weight in given)
-        fed = {role: node for role, node in reversed(self._operands) if node.free & uses}
-        if len(fed) < 2 or piece.sort != "matrix":
-            return [replace(piece, role=next(iter(fed)) if len(fed) == 1 else "")]
+        weight = self.nodes[piece.name]
+        uses = sum(node.bit for node, met in self.meetings.items() if weight in met)
+        fed = {role: node for role, node in reversed(self.operands) if node.free & uses}  # the first of each role
+        if len(fed) == 1:
+            return [replace(piece, role=next(iter(fed)))]
+        if not fed or piece.kind != "matrix":
+            return [piece]
 
-        def roles(rows: range) -> list[str]:
+        def roles_of(rows: range) -> list[str]:
+            """Put NaN in the rows, and see where it arrives."""
             spoilt = weight.value.detach().clone()
             replace(piece, rows=rows).of({piece.name: spoilt}).fill_(torch.nan)
-            return [role for role, node in fed.items() if self._recorded.replay(node, {weight: spoilt}).isnan().any()]
+            return [role for role, node in fed.items() if self.trace.replay(node, {weight: spoilt}).isnan().any()]
 
-        def bisect(rows: range) -> list[tuple[str, range]]:
-            found, half = roles(rows), len(rows) // 2
-            return bisect(rows[:half]) + bisect(rows[half:]) if len(found) > 1 and half else [("".join(found), rows)]
+        def halved(rows: range) -> list[Piece]:
+            """The rows, halved until each part has one role."""
+            roles = roles_of(rows)
+            if len(roles) <= 1 or len(rows) == 1:
+                return [replace(piece, rows=rows, role="".join(roles))]
+            middle = len(rows) // 2
+            return halved(rows[:middle]) + halved(rows[middle:])
 
-        if len(roles(piece.rows[:1])) > 1:
+        if len(roles_of(piece.rows[:1])) > 1:  # a shared projection, whose every row serves several roles
             return [piece]
-        runs = [(role, [rows for _, rows in run]) for role, run in groupby(bisect(piece.rows), lambda item: item[0])]
-        return [replace(piece, role=role, rows=range(run[0].start, run[-1].stop)) for role, run in runs]
+        runs = [list(run) for _, run in groupby(halved(piece.rows), key=lambda part: part.role)]
+        return [replace(run[0], rows=range(run[0].rows.start, run[-1].rows.stop)) for run in runs]
 
-    @property
-    def _recorded(self) -> Trace:
-        assert self.trace is not None
-        return self.trace
 
-    def _whole(self, name: str) -> Piece:
-        shape = tuple(_squeezed(self.weights[name]).shape)
-        return Piece(name, range(shape[0]), shape=shape)
-
-    def _meet(self, trace: Trace) -> dict[Node, list[Node]]:
-        """Each operation on the input, with the weights that first meet the input there."""
-        bits = sum(node.bit for name, node in self._nodes.items() if name in self.weights)
-        live = [node for node in trace.nodes if node.sources]
-        moving = sum(node.bit for node in live)
-        return {
-            node: [w for p in node.parents if not p.ancestors & moving for w in trace.among(p.ancestors & bits)]
-            for node in live
-        }
-
-    def _used(self) -> Iterator[Piece]:
-        """A weight counts once for each sort of use, so an embedding that is also the output layer counts twice."""
-        seen: set[tuple[object, ...]] = set()
-        projected: dict[Node, str] = {}
-        for node, given in self._meetings.items():
-            pieces = [self._whole(weight.name) for weight in given]
-            if node.product and pieces:
-                projected[node] = max(pieces, key=lambda piece: len(piece.shape)).name
-            elif len(node.live) == 1 and node.live[0] in projected and (len(node.parents) == 1 or node.name in SUMS):
-                projected[node] = projected[node.live[0]]
-            for index, piece in enumerate(pieces):
-                sort = _sort(node, piece, index, projected.get(node, ""))
-                key = piece.name, sort, node.sources if sort == "tokens" else None
-                if key not in seen:
-                    seen.add(key)
-                    piece = replace(piece, sort=sort, use=node, owner=projected[node] if sort == "bias" else "")
-                    yield self._turned(piece, node) if sort == "matrix" and len(piece.shape) == 2 else piece
-
-    def _turned(self, piece: Piece, product: Node) -> Piece:
-        """One row reaches one output feature, and one column reaches all. A square's shape would not tell."""
-        weight, ones = self._nodes[piece.name], {node: torch.ones_like(node.value) for node in product.live}
-
-        def result(line: Piece | None) -> Tensor:
-            probe = torch.zeros_like(weight.value)
-            if line:
-                line.of({piece.name: probe}).fill_(1.0)
-            return self._recorded.replay(product, {weight: probe, **ones})
-
-        blank = result(None)
-        row, column = ((result(Piece(piece.name, range(1), turned)) != blank).sum() for turned in (False, True))
-        return (
-            replace(piece, transposed=True, rows=range(piece.shape[1]), shape=piece.shape[::-1])
-            if column < row
-            else piece
-        )
+def _whole(name: str, weight: Tensor) -> Piece:
+    shape = tuple(_squeezed(weight).shape)
+    return Piece(name, range(shape[0]), shape=shape)
 
 
 def _squeezed(tensor: Tensor) -> Tensor:
     return torch.atleast_1d(tensor.detach().squeeze())
 
 
-def _sort(use: Node, piece: Piece, index: int, projection: str) -> str:
+def _passes_on(node: Node) -> bool:
+    """Whether the operation takes one tensor that depends on the input, and at most adds a constant to it."""
+    return len(node.live) == 1 and (len(node.parents) == 1 or node.name in SUMS)
+
+
+def _kind(piece: Piece, use: Node, projection: str, is_first: bool) -> Kind:
+    """`projection` names the matrix that `use` applies or follows, if any. A norm's first weight is its gain."""
+    is_vector = len(piece.shape) == 1
     if use.name in LOOKUPS:
         return "tokens"
-    if use.product and (len(piece.shape) > 1 or piece.name == projection):
+    if use.product and (not is_vector or piece.name == projection):
         return "matrix"
-    if len(piece.shape) > 1:
+    if not is_vector:
         return "table"
     if projection:
         return "bias"
-    return "shift" if use.name in SUMS or (use.name in NORMALISERS and index) else "gain"
+    if use.name in SUMS or (use.name in NORMALISERS and not is_first):
+        return "shift"
+    return "gain"
 
 
 def _operands(subject: Subject, trace: Trace) -> Iterator[tuple[str, Node]]:
-    """The tensors whose projections read one input, and so may run in any order or as one."""
+    """With its role, each tensor whose projection reads the same input as another's, and so may run in any order."""
     for site in sites_in(subject, trace):
-        yield from (("queries", site.queries), ("keys", site.keys), ("values", site.values))
-    for node in (live for product in trace.nodes if product.product for live in product.live):
-        if node.name in ("mul", "imul") and len(node.live) == 2 and len({n.value.shape for n in node.live}) == 1:
-            by_steps = sorted(node.live, key=lambda factor: factor.free.bit_count())  # the gate has an activation more
-            yield from zip(("up", "gate"), by_steps, strict=True)
+        yield "queries", site.queries
+        yield "keys", site.keys
+        yield "values", site.values
+    projected = [operand for node in trace.nodes if node.product for operand in node.live]
+    for node in projected:
+        if node.name in GATINGS and len(node.live) == 2 and node.live[0].value.shape == node.live[1].value.shape:
+            up, gate = sorted(node.live, key=lambda factor: factor.free.bit_count())  # the gate has an activation more
+            yield "up", up
+            yield "gate", gate

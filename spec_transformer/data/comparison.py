@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
+from .config import split_words
 from .errors import unknown
 from .request import Options
 from .results import Result, TargetReport, Verdict, worst
@@ -13,9 +14,10 @@ SIDES = ("A", "B")
 
 def parse_aspects(options: Options, only: str | Iterable[str]) -> Options:
     """The options, narrowed to the aspects that are named one by one or with commas between them."""
-    words = {word.strip() for text in ([only] if isinstance(only, str) else only) for word in text.split(",")}
-    for word in words.difference(ASPECTS):
-        raise unknown("aspect", word, ASPECTS)
+    words = split_words(only)
+    for word in words:
+        if word not in ASPECTS:
+            raise unknown("aspect", word, ASPECTS)
     return replace(options, only=tuple(aspect for aspect in ASPECTS if aspect in words))
 
 
@@ -30,6 +32,8 @@ class Match:
 
 @dataclass
 class Comparison:
+    """One run of `compare`."""
+
     targets: list[TargetReport]  # A and B, with their profiles and no results
     weights: list[Match] = field(default_factory=list)
     results: list[Result] = field(default_factory=list)  # one for each aspect; a divergence is placed in A
@@ -40,8 +44,11 @@ class Comparison:
 
     @property
     def verdict(self) -> Verdict:
-        statuses: list[str] = [result.status for result in self.results]
-        return worst([*statuses, "error"] if self.error or "pass" not in statuses else statuses)
+        """Agreement needs an aspect that passed."""
+        statuses = [result.status for result in self.results]
+        if self.error or "pass" not in statuses:
+            statuses.append("error")
+        return worst(statuses)
 
     @property
     def divergence(self) -> Result | None:
