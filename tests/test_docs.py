@@ -36,7 +36,6 @@ NOT_RUN = {  # an example that holds one of these is not run. If it is a command
     "pip install": "it changes the environment",
     "hf:HuggingFaceTB/": "it needs the hub",
     "jax.nn:": "it takes 45 s",
-    "torch.compile": "it needs a C++ compiler, and a minute",
     "--against": "it compares timings; test_bench_command.py has the gate",
     "# the standard comparison": "it takes a minute",
     "asv": "it takes minutes, and writes to the home folder",
