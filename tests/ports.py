@@ -14,9 +14,12 @@ class Attention(nn.Module):
         super().__init__()
         self.heads = heads
         self.key, self.query, self.value, self.out = (nn.Linear(width, width, bias) for _ in range(4))
-        self.scale, self.ahead, self.cap = (width // heads) ** -0.5, 0, None
+        self.scale = (width // heads) ** -0.5
+        self.ahead = 0  # later positions that the mask lets through
+        self.cap = None
         self.turn = lambda x, start: x
-        self.through = self.stored = lambda keys: keys
+        self.through = lambda keys: keys  # before they are used
+        self.stored = lambda keys: keys  # on their way into the cache
 
     def forward(self, x, past):
         k, q, v = (
@@ -36,8 +39,10 @@ class Attention(nn.Module):
 class Norm(nn.Module):
     def __init__(self, width):
         super().__init__()
-        self.shift, self.gain = nn.Parameter(torch.zeros(width)), nn.Parameter(torch.ones(width))
-        self.eps, self.correction = 1e-5, 0
+        self.shift = nn.Parameter(torch.zeros(width))
+        self.gain = nn.Parameter(torch.ones(width))
+        self.eps = 1e-5
+        self.correction = 0
 
     def forward(self, x):
         variance = x.var(-1, correction=self.correction, keepdim=True)
@@ -51,7 +56,9 @@ def gelu(x):
 class FeedForward(nn.Module):
     def __init__(self, width):
         super().__init__()
-        self.up, self.down, self.activation = nn.Linear(width, 4 * width), nn.Linear(4 * width, width), gelu
+        self.up = nn.Linear(width, 4 * width)
+        self.down = nn.Linear(4 * width, width)
+        self.activation = gelu
 
     def forward(self, x):
         return self.down(self.activation(self.up(x)))
@@ -60,8 +67,10 @@ class FeedForward(nn.Module):
 class Block(nn.Module):
     def __init__(self, first_norm, attention, second_norm, feed_forward):
         super().__init__()
-        self.first_norm, self.attention = first_norm, attention
-        self.second_norm, self.feed_forward = second_norm, feed_forward
+        self.first_norm = first_norm
+        self.attention = attention
+        self.second_norm = second_norm
+        self.feed_forward = feed_forward
         self.branch = 1.0
 
     def forward(self, x, past):
@@ -73,7 +82,8 @@ class Block(nn.Module):
 class GPT2(nn.Module):
     def __init__(self, vocab_size=101, width=96, heads=4, depth=2, max_length=160):
         super().__init__()
-        self.places, self.tokens = nn.Embedding(max_length, width), nn.Embedding(vocab_size, width)
+        self.places = nn.Embedding(max_length, width)
+        self.tokens = nn.Embedding(vocab_size, width)
         self.blocks = nn.ModuleList(
             Block(Norm(width), Attention(width, heads), Norm(width), FeedForward(width)) for _ in range(depth)
         )
@@ -81,7 +91,8 @@ class GPT2(nn.Module):
 
     def forward(self, ids, cache=None):
         start = cache[0][0].size(2) if cache else 0
-        x, presents = self.places(torch.arange(start, start + ids.size(1))) + self.tokens(ids), []
+        x = self.places(torch.arange(start, start + ids.size(1))) + self.tokens(ids)
+        presents = []
         for block, past in zip(self.blocks, cache or [None] * len(self.blocks), strict=True):
             x, present = block(x, past)
             presents.append(present)
@@ -102,7 +113,8 @@ class Gated(nn.Module):
 
     def __init__(self, width, d_ff):
         super().__init__()
-        self.both, self.down = nn.Linear(width, 2 * d_ff, False), nn.Linear(d_ff, width, False)
+        self.both = nn.Linear(width, 2 * d_ff, bias=False)
+        self.down = nn.Linear(d_ff, width, bias=False)
 
     def forward(self, x):
         plain, gate = self.both(x).chunk(2, -1)
@@ -119,7 +131,8 @@ class Llama(nn.Module):
         )
         for block in self.blocks:
             block.attention.turn = rotary()
-        self.last_norm, self.head = nn.RMSNorm(width, 1e-6), nn.Linear(width, vocab_size, False)
+        self.last_norm = nn.RMSNorm(width, 1e-6)
+        self.head = nn.Linear(width, vocab_size, bias=False)
 
     def forward(self, ids):
         x = self.tokens(ids)

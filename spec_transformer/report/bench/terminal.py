@@ -7,7 +7,7 @@ from ..terminal import Terminal
 from ..text import visible
 from . import wording
 
-GAP = "  "  # before each column of a table
+COLUMN_GAP = "  "  # before each column of a table
 HANGING = "    "  # the indent of a wrapped line's rest
 OUTCOME_WIDTH = max(map(len, wording.OUTCOMES.values()))
 
@@ -61,11 +61,11 @@ def _early_ends(target: Measured) -> list[str]:
 
 
 def _gate(target: Measured, screen: Terminal) -> Iterator[str]:
-    indent = " " * (len(GAP) + OUTCOME_WIDTH + 1)
+    indent = " " * (len(COLUMN_GAP) + OUTCOME_WIDTH + 1)
     for result in target.gate:
         outcome = wording.OUTCOMES[result.outcome].ljust(OUTCOME_WIDTH)
-        first, *rest = screen.wrap(wording.gate_result(result), first=indent, rest=indent + GAP)
-        yield f"{GAP}{screen.paint(outcome, OUTCOME_VERDICTS[result.outcome])} {first.lstrip()}"
+        first, *rest = screen.wrap(wording.gate_result(result), first=indent, rest=indent + COLUMN_GAP)
+        yield f"{COLUMN_GAP}{screen.paint(outcome, OUTCOME_VERDICTS[result.outcome])} {first.lstrip()}"
         yield from rest
 
 
@@ -84,4 +84,4 @@ def _table(table: wording.Table, screen: Terminal) -> Iterator[str]:
 def _padded(column: tuple[str, ...]) -> list[str]:
     cells = [visible(cell) for cell in column]
     width = max(map(len, cells))
-    return [GAP + cell.ljust(width) for cell in cells]
+    return [COLUMN_GAP + cell.ljust(width) for cell in cells]
