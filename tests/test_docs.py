@@ -10,18 +10,23 @@
 | `text`    | no example.                                                                          |
 """
 
+import io
+import pkgutil
 import re
 import runpy
 import sys
+from contextlib import AbstractContextManager, redirect_stdout
 from pathlib import Path
 from unittest import mock
 
 import pytest
-from command import ATTENTION, COMMAND, run
+from command import ATTENTION, run
+from imported import forget_project_modules
 from pages import PAGES, ROOT, blocks, commands, read
 
 from spec_transformer import cli
 from spec_transformer.data.config import read_config
+from spec_transformer.runner import start
 
 FAULTY_GPT = (ROOT / "examples/gpt.py").read_text(encoding="utf-8")
 GPT = FAULTY_GPT.replace("triu(2)", "triu(1)")
@@ -51,28 +56,47 @@ VARYING = [  # what may differ from the output that a page shows
 ]
 
 
+class WorkerInThisProcess(AbstractContextManager):
+    """Spares each command the import of torch. test_cli.py and test_isolation.py have the real workers."""
+
+    alive = True
+
+    def call(self, function, *arguments, timeout=None, on_event=None):
+        return pkgutil.resolve_name(function)(*arguments)
+
+    def close(self):
+        forget_project_modules()
+
+    def __exit__(self, *error):
+        self.close()
+
+
 def run_commands(block):
     for command in commands(block):
         program, *arguments = command.words
         if is_runnable(command.line):
-            run_command(command, program, arguments)
+            with redirect_stdout(io.StringIO()) as printed:
+                status = PROGRAMS[program](arguments)
+            as_stated = is_shown(printed.getvalue(), command.output) if command.output else status == command.status
+            assert as_stated, f"$ {command.line}\n{printed.getvalue()}[exit {status}]"
         elif program == "spec-transformer":
             parse_only(arguments)
 
 
-def run_command(command, program, arguments):
-    if program == "pytest":
-        assert pytest_status(*arguments) == command.status, command.line
-        return
-    if arguments[0] == "bench":
-        arguments += SHORT_BENCH
-    done = run(Path.cwd(), *arguments, command={"spec-transformer": COMMAND, "python": [sys.executable]}[program])
-    transcript = f"$ {command.line}\n{done.stdout}{done.stderr}"
-    assert "Traceback" not in done.stderr, transcript
-    if command.output:
-        assert is_shown(done.stdout, command.output), transcript
-    else:
-        assert done.returncode == command.status, transcript
+def spec_transformer_status(arguments):
+    with mock.patch.object(start, "Worker", return_value=WorkerInThisProcess()):
+        return cli.main(arguments + SHORT_BENCH if arguments[0] == "bench" else arguments)
+
+
+def python_status(arguments):
+    done = run(Path.cwd(), *arguments, command=[sys.executable])
+    assert "Traceback" not in done.stderr, done.stderr
+    return done.returncode
+
+
+def pytest_status(arguments):
+    """pytest collects just the files that are named."""
+    return pytest.main(["-q", "--import-mode=importlib", "--ignore-glob=*", *arguments])
 
 
 def is_shown(printed, shown):
@@ -88,11 +112,6 @@ def parse_only(arguments):
         assert cli.main(arguments) == 0
 
 
-def pytest_status(*arguments):
-    """pytest runs in this process, which has imported torch already, on just the files that are named."""
-    return pytest.main(["-q", "--import-mode=importlib", "--ignore-glob=*", *arguments])
-
-
 def run_python(block):
     if not is_runnable(block.text):
         compile(block.text, "example.py", "exec")
@@ -100,7 +119,7 @@ def run_python(block):
     file = Path(block.file or f"example_{len(list(Path().glob('example_*.py')))}.py")
     save(file, block.text)
     if "def test_" in block.text:
-        assert pytest_status(str(file)) == 0
+        assert pytest_status([str(file)]) == 0
     else:
         runpy.run_path(str(file))
 
@@ -127,6 +146,7 @@ def save(file, text):
     file.write_text(text, encoding="utf-8")
 
 
+PROGRAMS = {"spec-transformer": spec_transformer_status, "python": python_status, "pytest": pytest_status}
 RUNNERS = {"sh": run_commands, "console": run_commands, "python": run_python, "toml": read_toml, "diff": apply_diff}
 
 
@@ -135,6 +155,8 @@ def project(page, tmp_path, monkeypatch):
     """Work in a new folder, with what the page takes its reader to have."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("NO_COLOR", "1")
+    monkeypatch.delenv("GITHUB_ACTIONS", raising=False)  # a planted fault must annotate no real job
     for name, source in FILES.items():
         sys.modules.pop(Path(name).stem, None)  # another test's file of this name
         if name in read(page):
@@ -144,6 +166,8 @@ def project(page, tmp_path, monkeypatch):
 
         config = GPT2Config(vocab_size=101, n_embd=32, n_head=4, n_layer=1, bos_token_id=0, eos_token_id=0)
         GPT2LMHeadModel(config).save_pretrained("my-model")
+    yield
+    forget_project_modules()
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)])

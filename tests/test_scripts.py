@@ -9,6 +9,7 @@ from unittest import mock
 import pytest
 import torch
 from command import ATTENTION, FAULTY, run
+from imported import forget_project_modules
 
 from spec_transformer.data.request import Options, Target
 from spec_transformer.runner.target import check_target
@@ -166,9 +167,7 @@ def script_of(name, declared=None, **options):
 def outcome(script):
     """What the script exits with, when it imports the target anew."""
     Path("show.py").write_text(script)
-    for name, module in list(sys.modules.items()):
-        if Path(vars(module).get("__file__") or "/").absolute().is_relative_to(Path.cwd()):
-            del sys.modules[name]
+    forget_project_modules()
     with torch.random.fork_rng():
         return runpy.run_path("show.py")["main"]()
 
