@@ -111,6 +111,7 @@ def test_remote_code_runs_only_when_trusted(tmp_path, monkeypatch):
     ("name", "options", "arguments", "message"),
     [
         ("", None, {}, "needs a name"),
+        ("./nowhere", None, {}, "there is no folder"),
         ("llama", Options(pretrained=True), {}, "has no weights"),
         ("llama", None, {"hiden_size": 8}, "Did you mean 'hidden_size'"),
         ("llama", None, {"task": "masked"}, "Its tasks are: causal, base"),
@@ -136,6 +137,19 @@ def test_a_live_model_gets_the_conventions():
     report = spec_transformer.check(transformers.LlamaModel(transformers.LlamaConfig(**TINY)), only=["causal", "cache"])
     assert report.targets[0].profile["mask.attention_mask"].origin == "known"
     assert {result.status for result in report.targets[0].results} == {"pass"}
+
+
+@pytest.mark.parametrize("model_type", ["clip_text_model", "qwen2_5_vl"])
+def test_a_decoder_without_a_language_head_is_not_taken_for_an_encoder(model_type):
+    report = spec_transformer.check(f"hf:{model_type}", only=["causal", "attention.reaches-all"], effort="quick")
+    assert {result.status for result in report.targets[0].results} == {"pass"}
+
+
+def test_a_classifier_that_looks_for_the_pad_id_is_not_blamed_for_it():
+    model = transformers.LlamaForSequenceClassification(transformers.LlamaConfig(**TINY, pad_token_id=0))
+    report = spec_transformer.check(model, only=["mask.zero-weight", "causal.no-leak"], effort="quick")
+    statuses = {result.id: result.status for result in report.targets[0].results}
+    assert statuses == {"mask.zero-weight": "skip", "causal.no-leak": "pass"}
 
 
 def test_a_subclass_with_its_own_forward_does_not():

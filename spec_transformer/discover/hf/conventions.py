@@ -26,7 +26,8 @@ def recognise(built: Built) -> Built:
     medium = _medium(model, parameters)
     if medium is None:
         return built
-    usable = tuple(name for name in LIBRARY["parameters"][medium] + LIBRARY["parameters"]["any"] if name in parameters)
+    groups = LIBRARY["parameters"]
+    usable = tuple(name for name in groups[medium] + groups["any"] + groups["cache"] if name in parameters)
     memory = None
     if medium == "speech":
         memory = Stream(width=config.num_mel_bins), "BDT", FRAMES_PER_POSITION * config.max_source_positions
@@ -62,7 +63,8 @@ def _entries(model: Any, medium: str, parameters: Collection[str]) -> dict[str, 
     """The model's profile: what is known of the library, and then what its config states."""
     task = task_of(model)
     has_encoder = "decoder_input_ids" in parameters
-    causal = has_encoder or states_causal(model.config, task)
+    takes_cache = any(name in parameters for name in LIBRARY["parameters"]["cache"])
+    causal = has_encoder or states_causal(model.config, task, takes_cache)
 
     known: dict[str, Any] = {"kind": "model", "input": "image" if medium == "image" else "tokens", "pad_id": False}
     if medium != "image":
@@ -78,6 +80,8 @@ def _entries(model: Any, medium: str, parameters: Collection[str]) -> dict[str, 
         known["unused"] = "+".join(f"{path}.*" for path in unused)
     if not causal:
         known["cache"] = False
+    if causal and type(model).__name__.endswith(LIBRARY["last_token_head"]):
+        known["exempt.mask"] = "its head finds the last token by the pad id, not by the mask. Check its base_model"
 
     entries = {key: Entry(value, "known") for key, value in known.items()}
     entries["causal"] = Entry(causal, "config")

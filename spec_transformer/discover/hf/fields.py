@@ -52,12 +52,14 @@ def _rope_types(fields: Fields) -> set[str | None]:
     return {parameters.get("rope_type") for parameters in (rope, *rope.values()) if isinstance(parameters, dict)}
 
 
-def states_causal(config: Any, task: str) -> bool:
+def states_causal(config: Any, task: str, takes_cache: bool) -> bool:
     """Whether a model of one stack is meant to hide the future, under this head."""
     fields = vars(config.get_text_config())
     if any(fields.get(name) in values for name, values in LIBRARY["bidirectional"].items()):
         return False
     tasks = offered(config)
+    if task == "base" and tasks.keys() <= {"base"}:  # no head tells, as in most models of text and images
+        return takes_cache or config.model_type in LIBRARY["causal_without_cache"]
     lone_decoder = task == "causal" and "seq2seq" in tasks  # such as BART's, which is causal whatever its config
     if "masked" in tasks and not lone_decoder:  # such as BERT, which a field makes an encoder or a decoder
         return any(fields.get(name) == value for name, value in LIBRARY["decoder"].items())

@@ -57,6 +57,8 @@ def _read_config(transformers: Any, name: str, options: Options) -> Any:
             return transformers.AutoConfig.for_model(name, **deepcopy(RULES["start"].get(name, {})))
     if Path(name).is_dir():
         raise NoVerdict(f"the folder {name} holds no config.json. Name the folder that save_pretrained wrote.")
+    if name.startswith((".", "/")) and not Path(name).exists():  # no hub id starts so
+        raise NoVerdict(f"there is no folder {name}. Name the folder that save_pretrained wrote.")
     return _saved_config(transformers, name, options)
 
 

@@ -3,6 +3,7 @@
 import inspect
 import re
 from dataclasses import asdict, replace
+from fractions import Fraction
 from keyword import iskeyword
 from typing import Any
 
@@ -47,7 +48,22 @@ def _shrunk(config: Any, fields: Fields, sizes: Sizes) -> Fields:
         small["per_layer_config"] = {layer: _small_values(own, targets) for layer, own in layers.overrides.items()}
     if "qk_rope_head_dim" in fields and fields.get("head_dim") == fields["qk_rope_head_dim"]:
         small["head_dim"] = small["qk_rope_head_dim"]  # in latent attention, `head_dim` is the rotated part
+    if "mrope_section" in (fields.get("rope_parameters") or {}):
+        ratio = Fraction(_head_width(config, small), _head_width(config, fields))
+        sections = _scaled_sections(fields["rope_parameters"]["mrope_section"], ratio)
+        small["rope_parameters"] = fields["rope_parameters"] | {"mrope_section": sections}
     return small
+
+
+def _head_width(config: Any, fields: Fields) -> int:
+    width, heads = (fields[stored_name(config, name)] for name in ("hidden_size", "num_attention_heads"))
+    return fields.get("head_dim") or width // heads
+
+
+def _scaled_sections(sections: list[int], ratio: Fraction) -> list[int]:
+    """Multimodal rotary encoding shares a head out among time, height and width, and the shares must fill it."""
+    share, rest = divmod(int(sum(sections) * ratio), len(sections))
+    return [share] * (len(sections) - 1) + [share + rest]
 
 
 def _proportioned(config: Any, fields: Fields, sizes: Sizes) -> Targets:
