@@ -7,7 +7,7 @@ from .results import Finding, Run, Sweep
 
 MARKS = {"fail": "✗", "error": "?", "pass": "✓", "skip": "·"}  # the worst first
 VERDICTS = {"pass": "pass", "fail": "fail", "error": "no verdict"}
-LEGEND = "✓ passed   ✗ failed   ? applies, and could not be run   · does not apply. A cell shows the worst code path."
+LEGEND = "✓ passed. ✗ failed. ? could not be run. A dot: does not apply. A cell shows the worst code path."
 STYLE = """
 main { max-width: 84rem; }
 input { width: min(100%, 30rem); margin: .5rem 0; padding: .4rem .6rem; font: inherit; }
@@ -86,4 +86,9 @@ def _notes(run: Run) -> list[Markup]:
 
 def _section(finding: Finding) -> Markup:
     proof = "A false alarm of this product." if finding.false_alarm else tag("a", finding.script, href=finding.script)
-    return tag("section", tag("h3", finding.title, id=finding.id), tag("p", finding.explanation, " ", proof))
+    return tag("section", tag("h3", finding.title, id=finding.id), tag("p", *_prose(finding.explanation), " ", proof))
+
+
+def _prose(text: str) -> list[str]:
+    """With what stands between backticks set as code."""
+    return [tag("code", piece) if i % 2 else piece for i, piece in enumerate(text.split("`"))]
