@@ -74,8 +74,7 @@ def examine(plant: Plant) -> TargetReport:
     """Run every check on the plant."""
     target = Target(f"{PACKAGE}/{plant.target.replace(':', '.py:')}")
     with planted(plant):
-        (report,) = check_target(target, Options(effort=plant.effort, scripts=True))
-    return report
+        return check_target(target, Options(effort=plant.effort, scripts=True))
 
 
 def headlines(report: TargetReport) -> list[Result]:
@@ -117,4 +116,6 @@ def false_alarms(variant: Plant, report: TargetReport) -> list[str]:
     wrong = [f"{r.id}: {r.reason} {r.cause}" for r in report.results if r.status in ("fail", "error")]
     unseen = [key for key, phrase in variant.shows.items() if phrase not in str(report.profile.value(key))]
     wrong += [f"the profile's {key} is {report.profile.value(key)!r}" for key in unseen]
-    return wrong or [report.error or "no check ran"] * (report.verdict != "pass")
+    if not wrong and report.verdict != "pass":
+        return [report.error or "no check ran"]
+    return wrong

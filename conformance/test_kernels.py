@@ -5,7 +5,6 @@ import os
 import pytest
 import torch
 from torch.nn.attention import SDPBackend
-from torch.nn.attention.flex_attention import flex_attention
 
 from spec_transformer import check, compare, reference
 
@@ -14,11 +13,6 @@ from .kernels import flex, sdpa, tiled
 HALVES = [torch.bfloat16, torch.float16]
 SEEDS = range(int(os.environ.get("KERNEL_SEEDS", "1")))
 CORRECT = {"tiled": tiled, "math": lambda _: sdpa(SDPBackend.MATH), "flash": lambda _: sdpa(SDPBackend.FLASH_ATTENTION)}
-CUDA_BACKENDS = ["MATH", "FLASH_ATTENTION", "EFFICIENT_ATTENTION", "CUDNN_ATTENTION"]
-
-
-def gpu(test):
-    return pytest.mark.gpu(pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")(test))
 
 
 def having(status, report):
@@ -86,47 +80,3 @@ def test_flex_attention_passes():
     report = check(flex(), dtype="bfloat16", effort="quick", only=["softmax", "attention.matches-reference", "causal"])
     assert report, report
     assert having("pass", report) >= {"attention.matches-reference", "causal.no-leak"}
-
-
-@gpu
-@pytest.mark.parametrize("dtype", HALVES, ids=str)
-@pytest.mark.parametrize("backend", CUDA_BACKENDS)
-def test_each_cuda_backend_passes(backend, dtype):
-    report = check(sdpa(getattr(SDPBackend, backend)), dtype=dtype, device="cuda")
-    assert report, report
-
-
-@gpu
-def test_compiled_flex_attention_passes():
-    with torch._dynamo.config.patch(cache_size_limit=256):
-        report = check(flex(torch.compile(flex_attention)), dtype="bfloat16", device="cuda", effort="quick")
-    assert report, report
-
-
-@gpu
-@pytest.mark.parametrize("dtype", [None, torch.float16], ids=str)
-def test_a_triton_kernel_passes_with_its_limits_discovered(dtype):
-    from .triton_kernel import kernel
-
-    report = check(kernel(), dtype=dtype)
-    assert report, report
-    profile = report.targets[0].profile
-    assert (profile.value("device"), profile.value("head_widths")) == ("cuda", "16, 32, 64, 128")
-
-
-@gpu
-@pytest.mark.parametrize(
-    ("fault", "id"),
-    [
-        ("mean of V", "attention.matches-reference"),
-        ("drops one key in 256", "attention.reaches-all"),
-        ("reads past the last key", "softmax.rows-sum-to-one"),
-        ("never rescales", "attention.matches-reference"),
-        ("ignores strides", "numerics.layout"),
-        ("leaves a tile unwritten", "mode.deterministic"),
-    ],
-)
-def test_a_fault_in_a_triton_kernel_fails(fault, id):
-    from .triton_kernel import kernel
-
-    assert having("fail", check(kernel(fault), only=id)) == {id}

@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from spec_transformer import reference
-from spec_transformer.checks.oracle import Oracle
 from spec_transformer.primitives.formula import expect_formula, holds
+from spec_transformer.primitives.oracle import Oracle
 from spec_transformer.subject import Inputs
 
 onnx = pytest.importorskip("onnx")

@@ -191,4 +191,4 @@ def _check_here(plan: Plan, label: str, live: object) -> list[TargetReport]:
             names = members(label) or names  # checking an empty file gives the error that says so
         except NoVerdict as error:
             return [TargetReport(label, error=str(error))]
-    return [report for name in names for report in check_target(plan.target(name), plan.options, live=live)]
+    return [check_target(plan.target(name), plan.options, live=live) for name in names]

@@ -11,7 +11,7 @@ import spec_transformer
 from spec_transformer.data.errors import NoVerdict
 from spec_transformer.data.request import Options
 from spec_transformer.discover import hf
-from spec_transformer.discover.build import Built
+from spec_transformer.discover.construct import Built
 from spec_transformer.discover.hf.layers import Layers
 from spec_transformer.discover.hf.shrink import RULES
 from spec_transformer.discover.sizes import Sizes

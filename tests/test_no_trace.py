@@ -1,5 +1,6 @@
 """`check` changes neither the user's object, nor global state, nor their folder."""
 
+import gc
 import random
 import sys
 from pathlib import Path
@@ -8,6 +9,7 @@ import numpy
 import pytest
 import torch
 from command import FAULTY
+from hypothesis import given, settings, strategies
 from torch import nn
 
 from spec_transformer import check
@@ -83,3 +85,52 @@ def test_nothing_is_left_in_the_folder(tmp_path, monkeypatch):
         Path(name).write_text(text)
     assert check("front.py:attention").verdict == "fail"
     assert {path.name for path in tmp_path.rglob("*")} == set(files)
+
+
+@pytest.mark.parametrize(
+    "context", [lambda: torch.autocast("cpu"), lambda: torch.device("meta")], ids=["autocast", "meta"]
+)
+def test_the_callers_context_does_not_reach_the_checks(context):
+    with context():
+        before = torch.is_autocast_enabled("cpu"), torch.get_default_device()
+        report = check(nn.TransformerEncoderLayer, effort="quick")
+        assert (torch.is_autocast_enabled("cpu"), torch.get_default_device()) == before
+    assert report, report
+
+
+@pytest.mark.skipif(not hasattr(torch.backends, "fp32_precision"), reason="needs torch 2.9")
+def test_a_switch_for_tf32_is_put_back():
+    matmul = torch.backends.cuda.matmul
+    before, matmul.fp32_precision = matmul.fp32_precision, "tf32"
+    try:
+        assert check(nn.LayerNorm, effort="quick")
+        assert matmul.fp32_precision == "tf32"
+    finally:
+        matmul.fp32_precision = before
+
+
+def test_the_garbage_collector_is_left_as_it_was():
+    assert check(nn.LayerNorm, effort="quick")
+    assert (gc.isenabled(), gc.get_freeze_count()) == (True, 0)
+
+
+@settings(max_examples=1, database=None, deadline=None, derandomize=True)
+@given(strategies.just(77))
+def test_it_can_run_in_a_property_test(seed):
+    assert check(nn.LayerNorm, seed=seed)
+
+
+def test_a_lambda_in_a_copy_calls_the_copy():
+    class Layer(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.attention = nn.MultiheadAttention(16, 2, batch_first=True)
+            self.attend = lambda x: self.attention(x, x, x)[0]
+
+        def forward(self, x):
+            return x + self.attend(x)
+
+    layer = Layer()
+    report = check(layer, effort="quick")
+    assert report, report
+    assert [weight.grad for weight in layer.parameters()] == [None] * 4

@@ -7,13 +7,13 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from spec_transformer.checks.draws import noise
 from spec_transformer.data.case import Case
 from spec_transformer.data.errors import NoVerdict
 from spec_transformer.data.request import Options, Target
 from spec_transformer.discover.prepare import prepare
 from spec_transformer.primitives.agreement import compare
 from spec_transformer.primitives.cases import cases_for, shrink
+from spec_transformer.primitives.draws import noise
 from spec_transformer.primitives.probing import sites_in, traced
 from spec_transformer.primitives.scores import measure_scale
 from spec_transformer.primitives.tolerance import gap

@@ -159,7 +159,7 @@ def script_of(name, declared=None, **options):
     """The script of the one headline failure. The folders that the check puts on the path are taken off again."""
     target = Target(name, declared=declared or {})
     with mock.patch.object(sys, "path", list(sys.path)):
-        (report,) = check_target(target, Options(effort="quick", scripts=True, **options))
+        report = check_target(target, Options(effort="quick", scripts=True, **options))
     (script,) = [result.script for result in report.results if result.status == "fail" and not result.follows]
     return script
 

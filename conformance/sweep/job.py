@@ -21,7 +21,7 @@ def run(entry: Entry) -> Run:
     _import_library(entry)
     torch.backends.mha.set_fastpath_enabled(entry.path != "slow")
     start = time.process_time()
-    (report,) = check_target(entry.target, Options())
+    report = check_target(entry.target, Options())
     headlines = [result for result in report.results if result.status in ("fail", "error") and not result.follows]
     return Run(
         entry.group,

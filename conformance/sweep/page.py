@@ -1,7 +1,7 @@
 """The architecture-by-check page."""
 
 from spec_transformer.data.catalogue import CATALOGUE
-from spec_transformer.report.page import Markup, badge, page, tag
+from spec_transformer.report.page import Markup, badge, page, tag, with_code
 
 from .results import Finding, Run, Sweep
 
@@ -86,9 +86,6 @@ def _notes(run: Run) -> list[Markup]:
 
 def _section(finding: Finding) -> Markup:
     proof = "A false alarm of this product." if finding.false_alarm else tag("a", finding.script, href=finding.script)
-    return tag("section", tag("h3", finding.title, id=finding.id), tag("p", *_prose(finding.explanation), " ", proof))
-
-
-def _prose(text: str) -> list[str]:
-    """With what stands between backticks set as code."""
-    return [tag("code", piece) if i % 2 else piece for i, piece in enumerate(text.split("`"))]
+    return tag(
+        "section", tag("h3", finding.title, id=finding.id), tag("p", *with_code(finding.explanation), " ", proof)
+    )

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
-from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -15,9 +14,10 @@ from ..data.request import Options, Target
 from ..discover.prepare import prepare
 from ..discover.sizes import Sizes
 from ..subject.caches import Decoder
-from ..subject.convention import float_tensors
+from ..subject.copies import duplicate
 from ..subject.inputs import Inputs
-from ..subject.modules import duplicate, weights
+from ..subject.modules import weights
+from ..subject.nested import float_tensors
 from ..subject.routes import made_causal, routes
 from ..subject.subject import Call, Subject
 from .device import Setting
@@ -86,7 +86,7 @@ class StepMaker:
     def prefill(self, length: int) -> Step:
         """The whole sequence in one step, each time into an empty cache."""
         subject, inputs = self._at(length, cached=True)
-        next_call = NextCall(lambda: _prepared(Decoder(subject.fresh(), inputs), length))
+        next_call = NextCall(lambda: Decoder(subject.fresh(), inputs).prepare(length))
         return replace(inference(next_call.run, _reads(subject, inputs)), rewind=next_call.renew)
 
     def decode(self, length: int) -> Step:
@@ -95,7 +95,7 @@ class StepMaker:
         decoder = Decoder(subject.fresh(), inputs)
         if length > 1:
             decoder.call(length - 1)
-        next_call = NextCall(lambda: _prepared(_copied(decoder), length))
+        next_call = NextCall(lambda: _copied(decoder).prepare(length))
         reads = [*weights(subject.obj).values(), *float_tensors(decoder.state)]
         return replace(inference(next_call.run, reads), rewind=next_call.renew)
 
@@ -133,9 +133,7 @@ class NextCall:
 
     def renew(self) -> None:
         self._call = self._make()
-        obj, convention = self._call.subject.obj, self._call.subject.convention
-        args, kwargs = convention.split(self._call.arguments)
-        self._bound = partial(getattr(obj, convention.method) if convention.method else obj, *args, **kwargs)
+        self._bound = self._call.bound()
 
     def run(self) -> Any:
         return self._bound()
@@ -147,11 +145,6 @@ class NextCall:
 
 def _reads(subject: Subject, inputs: Inputs) -> list[Tensor]:
     return [*inputs.tensors().values(), *weights(subject.obj).values()]
-
-
-def _prepared(decoder: Decoder, stop: int) -> Call:
-    step = decoder.inputs.span(0 if decoder.protocol.whole_prefix else decoder.position, stop)
-    return decoder.subject.prepare(replace(step, extra={**step.extra, **decoder.protocol.flags, **decoder.state}))
 
 
 def _copied(decoder: Decoder) -> Decoder:

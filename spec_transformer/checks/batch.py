@@ -1,33 +1,30 @@
 """batch: samples do not know of each other."""
 
-import torch
-
 from ..data.case import Case
 from ..primitives.agreement import expect_same
-from ..primitives.dependence import everywhere, influence
+from ..primitives.dependence import first_sample, influence
+from ..primitives.draws import usual_inputs
+from ..primitives.violation import require
 from ..subject import Port, Subject
-from .draws import dressed
-from .registry import Need, check, require
+from .needs import padding_ports
+from .registry import Need, check
 
-BATCHED = Need("it takes one sample at a time", lambda subject: subject.fixed.get("batch") != 1)
-
-
-def _ways(subject: Subject) -> list[Port | None]:
-    return [None, *(port for port in subject.ports if port.per_sample)]
+BATCHED = Need(lambda subject: subject.fixed.get("batch") != 1, "it takes one sample at a time")
 
 
-@check("batch.independent", BATCHED, over=_ways)
+@check("batch.independent", BATCHED, over=lambda subject: [None, *padding_ports(subject)])
 def independent(subject: Subject, case: Case, port: Port | None) -> None:
+    """Changing one sample moves no other, and a sample alone gives what it gives in the batch."""
     require(case.batch > 1, "one sample has no neighbour")
-    inputs, rows = dressed(subject, case, port, flag=True)
-    first = (torch.arange(case.batch) == 0)[:, None]
-    out = subject(inputs)
-    for memory in [False] + [True] * inputs.cross:
-        moved = influence(subject, inputs, first & everywhere(inputs, memory), "changing sample 0", memory, out)
+    inputs, rows = usual_inputs(subject, case, port, flag=True)
+    out, first = subject(inputs), first_sample(inputs)[:, :1]
+    reads_x = subject.profile.value("returns") != "bias" and not (inputs.cross and subject.bare)
+    for memory in inputs.sides:
+        moved = influence(subject, inputs, first_sample(inputs, memory), "changing sample 0", memory, out)
         moved.expect_still(~first & rows)
-        if not memory and subject.profile.value("returns") != "bias" and not (inputs.cross and subject.bare):
+        if reads_x and not memory:
             moved.expect_moved(first & rows)
-    for sample in {0, case.batch - 1}:
-        alone = subject(inputs.samples([sample] * subject.fixed.get("batch", 1)))[:1]
-        what = f"running sample {sample} alone{f' with its `{port.name}`' if port else ''} moved {{place}}"
-        expect_same(subject, inputs, alone, out[sample : sample + 1], what, rows[sample : sample + 1])
+    for sample in (0, case.batch - 1):
+        what = f"running sample {sample} alone{f' with {port}' if port else ''} moved {{place}}"
+        alone = subject(subject.alone(inputs, sample))[:1]
+        expect_same(subject, inputs, alone, out[[sample]], what, rows[[sample]])

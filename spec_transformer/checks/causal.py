@@ -5,91 +5,79 @@ import torch
 from ..data.case import Case
 from ..data.names import says
 from ..primitives.agreement import expect_same
-from ..primitives.dependence import influence, picture, positions
+from ..primitives.dependence import Influence, influence, picture, positions
+from ..primitives.draws import causal_inputs
+from ..primitives.dropout import training_without_dropout
+from ..primitives.oracle import extremes
 from ..primitives.probing import precise, sites_in, traced
 from ..primitives.trace import record
-from ..subject import Port, Subject
+from ..primitives.violation import noting, require, required
+from ..subject import Inputs, Port, Subject
 from ..subject.modules import type_name
 from ..subject.routes import Route, describe, made_causal, must_read, routes
-from .draws import causal_inputs
-from .mode import NoDropout
-from .needs import ATTENDS, CAUSAL, INNER, PLAIN_FUNCTION
-from .oracle import extremes
-from .registry import Need, check, require
+from .needs import CAUSAL, PLAIN_FUNCTION, TRAINS, VISIBLE_SOFTMAX, attends
+from .registry import check
 
-TRAINS = Need("it has no train mode", lambda subject: isinstance(subject.obj, torch.nn.Module))
+
+def changed_future(subject: Subject, inputs: Inputs, case: Case, route: Route, when: str = "") -> Influence:
+    require(case.length > 1, "one token has no future")
+    what = f"{when}changing the tokens from {case.split} on{describe(route)}"
+    return influence(subject, inputs, positions(inputs) >= case.split, what)
 
 
 @check("causal.no-leak", CAUSAL, over=routes)
 def no_leak(subject: Subject, case: Case, route: Route) -> None:
-    require(case.length > 1, "one token has no future")
     subject, inputs = causal_inputs(subject, case, route)
-    future = positions(inputs) >= case.split
-    moved = influence(subject, inputs, future, f"changing the tokens from {case.split} on{describe(route)}")
-    moved.expect_still(~future)
-    moved.expect_moved(future)
+    moved = changed_future(subject, inputs, case, route)
+    moved.expect_still(positions(inputs) < case.split)
+    moved.expect_moved(positions(inputs) >= case.split)
 
 
-@check("causal.no-leak", CAUSAL, PLAIN_FUNCTION, over=routes, most=2)
+@check("causal.no-leak", CAUSAL, PLAIN_FUNCTION, over=routes, most=2, supplement=True)
 def no_leak_at_extremes(subject: Subject, case: Case, route: Route) -> None:
-    require(case.length > 1 and not isinstance(route, Port), "one token has no future")
+    require(not isinstance(route, Port), "a mask at extreme scores is for mask.zero-weight")
     _, inputs = causal_inputs(subject, case, route)
-    future = positions(inputs) >= case.split
     for scores, extreme in extremes(subject, inputs).items():
-        what = f"with scores {scores}, changing the tokens from {case.split} on{describe(route)}"
-        moved = influence(subject, extreme, future, what)
+        moved = changed_future(subject, extreme, case, route, f"with scores {scores}, ")
         if moved.before.isfinite().all():  # else it is softmax.stable that fails
-            moved.expect_still(~future)
+            moved.expect_still(positions(inputs) < case.split)
 
 
-@check("causal.no-leak", CAUSAL, TRAINS, over=routes, most=2)
+@check("causal.no-leak", CAUSAL, TRAINS, over=routes, most=2, supplement=True)
 def no_leak_in_training(subject: Subject, case: Case, route: Route) -> None:
-    require(case.length > 1, "one token has no future")
-    training = subject.training()
-    if says("experts", *map(type_name, subject.modules.values())):  # an expert's dropout follows its share of tokens
-        training = training.under(lambda call: NoDropout())
+    """Dropout stays on, since it may decide the code path. Only an expert's follows its share of the tokens."""
+    has_experts = says("experts", *map(type_name, subject.modules.values()))
+    training = training_without_dropout(subject) if has_experts else subject.training()
     subject, inputs = causal_inputs(training, case, route)
-    future = positions(inputs) >= case.split
-    influence(
-        subject, inputs, future, f"in train mode, changing the tokens from {case.split} on{describe(route)}"
-    ).expect_still(~future)
+    with noting(context="training"):
+        changed_future(subject, inputs, case, route, "in train mode, ").expect_still(positions(inputs) < case.split)
 
 
-@check("causal.sees-past", CAUSAL, INNER, over=routes, structural=True)
+@check("causal.sees-past", CAUSAL, VISIBLE_SOFTMAX, over=routes, structural=True, supplement=True)
 def attends_to_itself(subject: Subject, case: Case, route: Route) -> None:
     """From outside, a position always seems to read itself: through its query and through the skip."""
     subject = precise(subject)
-    trace = (
-        traced(subject, case=case)
-        if route == "itself"
-        else record(subject, made_causal(subject, subject.draw(case), route))
-    )
-    own = [site for site in sites_in(subject, trace) if "x" in site.keys.sources]
-    square = [site for site in own if site.matrix().shape[1:] == (case.length, case.length)]
-    require(square, "its weights are not one per pair of positions")
-    for site in square:
+    inputs = made_causal(subject, subject.draw(case), route)
+    trace = traced(subject, case=case) if route == "itself" else record(subject, inputs)
+    own = [site for site in sites_in(subject, trace) if site.reads_own_sequence and site.is_square(case.length)]
+    for site in required(own, "its weights are not one per pair of positions"):
         reads = (site.matrix() > 0).any(0).cpu()
         if not reads.diagonal()[1:].any() and reads.diagonal(-1).all():
             cause = "The mask hides the diagonal: it is off by one, and the first position has nothing to read."
-            raise site.violation(
-                "No position gives weight to itself.",
-                cause,
-                picture=picture(torch.ones_like(reads).tril(), reads),
-                root=True,
-            )
+            drawn = picture(torch.ones_like(reads).tril(), reads)
+            raise site.violation("No position gives weight to itself.", cause, picture=drawn, root=True)
 
 
 @check("causal.sees-past", CAUSAL, over=routes)
 def sees_past(subject: Subject, case: Case, route: Route) -> None:
     readers = must_read(subject, case.length, causal=True)
-    if not ATTENDS.holds(subject):  # a recurrence may forget
+    if not attends(subject):  # a recurrence may forget
         readers = readers.triu(-1)
     subject, inputs = causal_inputs(subject, case, route)
     before = subject(inputs)
-    for key in {0, case.split - 1}:
-        moved = influence(
-            subject, inputs, positions(inputs) == key, f"changing token {key}{describe(route)}", before=before
-        )
+    for key in sorted({0, case.split - 1}):
+        what = f"changing token {key}{describe(route)}"
+        moved = influence(subject, inputs, positions(inputs) == key, what, before=before)
         moved.expect_moved(readers[:, key].expand(case.batch, -1))
 
 

@@ -1,38 +1,84 @@
-"""When a check applies. These read the profile and the structure, never the behaviour that a check tests."""
+"""When a check applies, and the ways that it runs over.
 
-from ..primitives.probing import sites_in, traced
-from ..primitives.sites import mixers
-from ..subject import Subject
+These read the profile and the structure, never the behaviour that a check tests.
+"""
+
+from fnmatch import fnmatch
+
+from torch import nn
+
+from ..primitives.oracle import is_plain_function
+from ..primitives.probing import fullest_trace, sites_in, traced
+from ..primitives.products import mixers
+from ..primitives.sublayers import norms
+from ..subject import Port, Subject
+from ..subject.modules import weights
 from ..subject.routes import routes
 from .registry import Need
 
 
-def is_plain_function(subject: Subject) -> bool:
-    """Whether the reference can compute its output from its arguments."""
-    profile = subject.profile
-    exact = profile.value("position") in (None, "none", "bias") and profile.value("scale") != "free"
-    return subject.kind == "attention-function" and profile.value("weights") == "softmax" and exact
-
-
-def _attends(subject: Subject) -> bool:
-    trace = traced(subject) if subject.kind in ("layer", "model") else None
+def attends(subject: Subject) -> bool:
+    trace = traced(subject) if subject.layered else None
     return subject.bare or bool(trace and mixers(trace))
 
 
-def _has_sites(subject: Subject) -> bool:
-    return subject.kind not in ("norm", "position") and bool(sites_in(subject, traced(subject, not subject.bare)))
+def encodes(subject: Subject, signal: str) -> bool:
+    """Whether it is position code for this signal."""
+    return subject.kind == "position" and subject.profile.value("position") == signal
 
 
-ATTENDS = Need("it has no attention", _attends)
-FUNCTION = Need("it is no bare attention function", lambda subject: subject.kind == "attention-function")
-PLAIN_FUNCTION = Need("it has no softmax attention that the reference can follow", is_plain_function)
-INNER = Need("it has no softmax attention that can be seen", lambda s: not is_plain_function(s) and _has_sites(s))
-UNSEEN = Need(
-    "it has no softmax attention",
-    lambda s: s.kind == "attention-module" and s.profile.value("weights") != "other" and not _has_sites(s),
+def declared_unused(subject: Subject, name: str) -> bool:
+    return any(fnmatch(name, pattern) for pattern in subject.profile.value("unused", "").split("+"))
+
+
+def _shows_softmax(subject: Subject) -> bool:
+    """For an attention that the reference cannot follow from outside."""
+    if subject.kind in ("norm", "position") or is_plain_function(subject):
+        return False
+    return bool(sites_in(subject, fullest_trace(subject)))
+
+
+def _hides_softmax(subject: Subject) -> bool:
+    softmax = subject.profile.value("weights") != "other"
+    return subject.kind == "attention-module" and softmax and not _shows_softmax(subject)
+
+
+ATTENDS = Need(attends, "it has no attention")
+FUNCTION = Need(lambda subject: subject.kind == "attention-function", "it is no bare attention function")
+PLAIN_FUNCTION = Need(is_plain_function, "it has no softmax attention that the reference can follow")
+VISIBLE_SOFTMAX = Need(_shows_softmax, "it has no softmax attention that can be seen")
+HIDDEN_SOFTMAX = Need(_hides_softmax, "it has no softmax attention")
+MASKED = Need(lambda subject: subject.ports, "it takes no mask")
+CAUSAL = Need(routes, "it is not causal, and cannot be told to be")
+CACHED = Need(lambda subject: subject.cache, "it has no cache")
+LAYERED = Need(lambda subject: subject.layered, "it is no layer or model")
+PER_POSITION = Need(lambda subject: not subject.pooled, "it returns one result per sample")
+HAS_NORM = Need(norms, "it has no norm")
+NO_ROTARY = "it has no rotary encoding"
+ROTARY = Need(lambda subject: encodes(subject, "rotary"), NO_ROTARY)
+ROTATES_INSIDE = Need(
+    lambda subject: subject.profile.value("position") == "rotary" and subject.profile.value("input") != "image",
+    NO_ROTARY,
 )
-MASKED = Need("it takes no mask", lambda subject: subject.ports)
-CAUSAL = Need("it is not causal, and cannot be told to be", routes)
-CACHED = Need("it has no cache", lambda subject: subject.cache)
-LAYERED = Need("it is no layer or model", lambda subject: subject.kind in ("layer", "model"))
-SEQUENCE = Need("it returns one result per sample", lambda subject: not subject.pooled)
+TRAINS = Need(lambda subject: isinstance(subject.obj, nn.Module), "it has no train mode")
+WEIGHTED = Need(lambda subject: any(w.requires_grad for w in weights(subject.obj).values()), "it has no weights")
+DIFFERENTIABLE = Need(lambda subject: subject.facts.get("differentiable", True), "it has no backward pass")
+
+
+def ports(subject: Subject) -> tuple[Port, ...]:
+    return subject.ports
+
+
+def padding_ports(subject: Subject) -> list[Port]:
+    return [port for port in subject.ports if port.per_sample]
+
+
+def unmasked_or_ports(subject: Subject) -> list[Port | None]:
+    return [None, *subject.ports]
+
+
+def unmasked_or_first_port(subject: Subject) -> list[Port | None]:
+    return [None, *subject.ports[:1]]
+
+
+PADDED = Need(padding_ports, "it takes no padding mask")

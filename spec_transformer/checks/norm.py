@@ -1,156 +1,91 @@
-"""norm: each position by its own statistics, then a gain and a shift per feature."""
+"""norm.per-sample and norm.affine: each position by its own statistics, then a gain and a shift per feature."""
 
-from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
-import torch
 from torch import Tensor, nn
 
-from .. import reference
 from ..data.case import Case
 from ..data.names import says
 from ..primitives.agreement import expect_same
-from ..primitives.dependence import influence, movement, positions
-from ..primitives.probing import precise, traced
-from ..primitives.stream import is_norm
-from ..primitives.tolerance import MULTIPLE, floor, gap
-from ..primitives.trace import Replayed
-from ..primitives.violation import Violation, because
+from ..primitives.dependence import Influence, first_sample, influence, movement, positions
+from ..primitives.draws import noise
+from ..primitives.sublayers import norm_modules, norms
+from ..primitives.tolerance import beyond_rounding
+from ..primitives.violation import Violation, because, require, required
 from ..subject import Inputs, Subject
-from ..subject.modules import attributes, set_to, type_name, weights
-from ..subject.parts import standalone
-from .draws import noise
-from .registry import Need, check, require
+from ..subject.copies import set_to
+from ..subject.modules import weights
+from .needs import HAS_NORM
+from .registry import Need, check
+from .statistics import families, group_width
 
-Statistic = Callable[[Tensor, float], Tensor]
-FAMILIES: dict[str, Statistic] = {
-    "layer": reference.layer_norm,
-    "rms": reference.rms_norm,
-    "cosine": lambda x, eps: x / (x.square().sum(-1, keepdim=True) + eps * x.size(-1)).sqrt(),
-}
-
-
-def _find(subject: Subject) -> list[Subject]:
-    subject = precise(subject)
-    if subject.kind == "norm":
-        return [subject]
-    trace = traced(subject, not subject.bare) if subject.kind != "position" else None
-    parts: dict[object, Subject] = {}
-    spatial = subject.profile.value("input") == "image" or subject.convention.layout.axes.startswith("BD")
-    for span in trace.spans if trace else []:
-        module, like = span.module, span.given[0] if span.given else None
-        over_space = isinstance(module, nn.GroupNorm | nn.BatchNorm2d | nn.InstanceNorm2d) and spatial
-        if like and is_norm(span) and len(span.given) == 1 and like.sources and not over_space:
-            settings = [item for item in attributes(module).items() if isinstance(item[1], int | float | str)]
-            part = replace(standalone(subject, span.path, "norm", module, like.value), pristine=module)
-            parts.setdefault(
-                (type(module), like.value.shape, *settings, *(p.requires_grad for p in module.parameters())), part
-            )
-    for node in trace.nodes if trace else []:
-        inline = node.name in ("layer_norm", "rms_norm", "batch_norm") and node.sources
-        if trace and inline and not any(node in span for span in trace.spans if is_norm(span)):
-            call = Replayed(trace, (node.parents[0],), node)
-            parts.setdefault(node.where, standalone(subject, node.module, "norm", call, node.parents[0].value))
-    return list(parts.values())
-
-
-def norms(subject: Subject) -> list[Subject]:
-    """The target if it is a norm, or else one of each sort of norm in it, at the shape that it is called with."""
-    return subject.once("norms", lambda: _find(subject))
-
-
-def norm_modules(subject: Subject) -> list[Subject]:
-    """Without the calls of torch's own functions, whose formula is not in question."""
-    return [norm for norm in norms(subject) if not isinstance(norm.obj, Replayed)]
-
-
-HAS_NORM = Need("it has no norm", norms)
+GIVEN_AFFINE = Need(lambda subject: subject.kind == "norm" and (subject.takes("gain") or subject.takes("shift")))
 
 
 @check("norm.per-sample", HAS_NORM, on=norms, most=3)
 def per_sample(subject: Subject, case: Case) -> None:
     require(case.batch * case.length > 1, "one position has no neighbour")
     inputs = subject.draw(case)
-    one = (positions(inputs) == case.length - 1) & (torch.arange(case.batch) == 0)[:, None]
-    for mode, each in (("", subject), ("in train mode, ", subject.training())):
-        moved = influence(each, inputs, one, f"{mode}changing the last position of sample 0")
-        try:
+    one = first_sample(inputs) & (positions(inputs) == case.length - 1)
+    for when, norm in (("", subject), ("in train mode, ", subject.training())):
+        moved = influence(norm, inputs, one, f"{when}changing the last position of sample 0")
+        with because(partial(_shared_statistics, moved, one)):
             moved.expect_still(~one)
-        except Violation as violation:
-            spread = (movement(moved.before, moved.after) > MULTIPLE * floor(moved.before, subject.dtype)).cpu() & ~one
-            axes = [name for name, mixed in (("batch", spread[1:].any()), ("sequence", spread[:, :-1].any())) if mixed]
-            violation.cause = (
-                f"Statistics are taken over the {' and the '.join(axes)}{', as in BatchNorm' * ('batch' in axes)}."
-            )
-            raise
         moved.expect_moved(one)
 
 
-def families(subject: Subject) -> list[str]:
-    """The formulas that it may follow. A part has only its name, and with no shift a LayerNorm may be an RMSNorm."""
-    name, held = type_name(subject.obj), weights(subject.obj)
-    if (stated := subject.profile.value("norm") or ("rms" if says("rms", name) else None)) in ("layer", "rms"):
-        return [stated]
-    if stated is None and says("layer_norm", name):
-        return ["layer", "rms"] if held and not says("shift", *held) else ["layer"]
-    return list(FAMILIES)
-
-
-def group_width(subject: Subject, inputs: Inputs) -> int:
-    """How many features share their statistics: all, or in a part one head's or one group's."""
-    width = inputs.x.size(-1)
-    bumped = inputs.x + 3 * (torch.arange(width) == 0).to(inputs.x)
-    shared = int(gap(subject(replace(inputs, x=bumped)), subject(inputs)).amax((0, 1)).nonzero().numel())
-    return shared if subject.path and shared > 1 and width % shared == 0 else width
+def _shared_statistics(moved: Influence, changed: Tensor) -> str:
+    spread = beyond_rounding(movement(moved.before, moved.after), moved.before, moved.subject.dtype).cpu() & ~changed
+    if not spread[1:].any():
+        return "Statistics are taken over the sequence."
+    return f"Statistics are taken over the batch{' and the sequence' if spread[:, :-1].any() else ''}, as in BatchNorm."
 
 
 @check("norm.affine", HAS_NORM, on=norm_modules, most=1)
 def affine(subject: Subject, case: Case) -> None:
-    named = weights(subject.obj)
-    require(named, "its norms have no gain or shift")
     inputs = subject.draw(case)
-    before, width = subject(inputs), group_width(subject, inputs)
-    for name, weight in named.items():
-        bumped = weight.detach().clone()
-        bumped.view(-1)[weight.numel() // 2] += 1
-        with set_to({weight: bumped}):
-            change = subject(inputs) - before
-        moved = (
-            (change.abs() > MULTIPLE * floor(before, subject.dtype))
-            .flatten(0, 1)
-            .any(0)
-            .unflatten(0, (-1, width))
-            .sum(-1)
-            .max()
-        )
-        if moved == 0:
-            raise Violation(f"Changing `{name}` changes nothing.", f"`{name}` is never applied.", part="")
-        if moved > 1 and (weight.numel() > 1 or "cosine" not in families(subject)):
-            cause = (
-                f"`{name}` is one number for all features."
-                if weight.numel() == 1
-                else f"`{name}` is applied before the statistics are taken, or along another axis."
-            )
-            raise Violation(f"Changing one entry of `{name}` moves {moved} features.", cause, part="")
+    for name, weight in required(weights(subject.obj), "its norms have no gain or shift").items():
+        _expect_one_feature_each(subject, inputs, name, weight)
         if says("shift", name) and weight.numel() > 1:
-            others = {other: other + noise(other, case) for other in named.values() if other is not weight}
-            with set_to(others):
-                plain = subject(inputs)
-                with set_to({weight: weight + 1}):
-                    shifted = subject(inputs)
-            with because(f"`{name}` is not simply added after the gain."):
-                expect_same(subject, inputs, shifted, plain + 1, f"adding 1 to `{name}` missed adding 1 to {{place}}")
+            _expect_added_last(subject, inputs, name, weight, case)
 
 
-@check("norm.affine", Need("", lambda s: s.kind == "norm" and {"gain", "shift"} & s.convention.roles.keys()), most=1)
+def _expect_one_feature_each(subject: Subject, inputs: Inputs, name: str, weight: nn.Parameter) -> None:
+    """Only a cosine norm has one gain for all. A norm per head may share its gains between the heads."""
+    before, bumped = subject(inputs), weight.detach().clone()
+    bumped.view(-1)[weight.numel() // 2] += 1
+    with set_to({weight: bumped}):
+        moved = beyond_rounding((subject(inputs) - before).abs(), before, subject.dtype).flatten(0, 1).any(0)
+    count = int(moved.unflatten(0, (-1, group_width(subject, inputs))).sum(-1).max())
+    seen = f"Changing one entry of `{name}` moves {count} features."
+    if count == 0:
+        raise Violation(f"Changing `{name}` changes nothing.", f"`{name}` is never applied.", part="")
+    if count > 1 and weight.numel() > 1:
+        raise Violation(seen, f"`{name}` is applied before the statistics are taken, or along another axis.", part="")
+    if count > 1 and "cosine" not in families(subject):
+        raise Violation(seen, f"`{name}` is one number for all features.", part="")
+
+
+def _expect_added_last(subject: Subject, inputs: Inputs, name: str, shift: nn.Parameter, case: Case) -> None:
+    gains = {other: other + noise(other, case) for other in weights(subject.obj).values() if other is not shift}
+    with set_to(gains):
+        plain = subject(inputs)
+        with set_to({shift: shift + 1}):
+            shifted = subject(inputs)
+    with because(f"`{name}` is not simply added after the gain."):
+        expect_same(subject, inputs, shifted, plain + 1, f"adding 1 to `{name}` missed adding 1 to {{place}}")
+
+
+@check("norm.affine", GIVEN_AFFINE, most=1)
 def affine_arguments(subject: Subject, case: Case) -> None:
-    inputs, roles = subject.draw(case), subject.convention.roles
-    neutral, plain = subject.prepare(inputs).arguments, subject(inputs)
-    change = {name: noise(inputs.x[0, 0], case, 2 + i) * (name in roles) for i, name in enumerate(("gain", "shift"))}
-    unset = {"gain": 1.0, "shift": 0.0}
-    given = {
-        roles[name]: step + neutral.get(roles[name], unset[name]) for name, step in change.items() if name in roles
-    }
-    due = plain * (1 + change["gain"]) + change["shift"]
+    inputs = subject.draw(case)
+    neutral, due, given = subject.prepare(inputs).arguments, subject(inputs), {}
+    if name := subject.convention.roles.get("gain"):
+        step = noise(inputs.x[0, 0], case, 2)
+        given[name], due = neutral.get(name, 1.0) + step, due * (1 + step)
+    if name := subject.convention.roles.get("shift"):
+        step = noise(inputs.x[0, 0], case, 3)
+        given[name], due = neutral.get(name, 0.0) + step, due + step
     what = "given a gain and a shift, {place} differs from gain * norm(x) + shift"
     expect_same(subject, inputs, subject(replace(inputs, extra=given)), due, what)

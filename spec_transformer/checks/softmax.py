@@ -8,110 +8,51 @@ from torch import Tensor
 
 from ..data.case import Case
 from ..primitives.agreement import expect_same, worst
+from ..primitives.draws import noise, usual_inputs
 from ..primitives.formula import expect_finite
+from ..primitives.oracle import EXTREME, extremes, oracle
 from ..primitives.probing import precise, sites_in, sites_of
 from ..primitives.recover import recovered_weights
-from ..primitives.scores import gain_to, with_scores
-from ..primitives.sites import Site, between
-from ..primitives.tolerance import MULTIPLE, gap
+from ..primitives.scores import gain_to
+from ..primitives.sites import Site
+from ..primitives.tolerance import MULTIPLE, finite_gap, gap, largest
 from ..primitives.trace import record
-from ..primitives.violation import Violation
+from ..primitives.violation import Violation, noting, required
 from ..subject import Port, Subject
-from .draws import dressed, noise, unmasked_or_ports
-from .needs import INNER, PLAIN_FUNCTION, UNSEEN
-from .oracle import EXTREME, extremes, oracle
-from .registry import check, require
+from .needs import HIDDEN_SOFTMAX, PLAIN_FUNCTION, VISIBLE_SOFTMAX, unmasked_or_ports
+from .registry import check
 
-
-def expect_distribution(weights: Tensor, rows: Tensor, when: str = "") -> None:
-    """`weights` has queries and keys as its last two axes. A weight is as exact as its logarithm."""
-    allowed = (
-        MULTIPLE * torch.finfo(weights.dtype).eps * (1 + math.log(weights.size(-1)) * (weights.dtype.itemsize >= 4))
-    )
-    sums = weights.double().sum(-1)
-    errors = gap(sums, torch.ones_like(sums)).where(rows, 0.0)
-    if errors.max() > allowed:
-        total = sums[worst(errors)].item()
-        over_queries = weights.size(-2) > 1 and gap(weights.double().sum(-2), torch.ones(1).to(sums)).max() < allowed
-        cause = "The softmax runs over the queries, not the keys: it is the columns that sum to 1." * bool(over_queries)
-        raise Violation(
-            f"A query's weights sum to {total:.7g}{when}.",
-            cause,
-            numbers=(total, 1.0, allowed),
-            vague=math.isnan(total),
-        )
-    if (lowest := weights.where(rows[..., None], 0.0).min().item()) < -allowed:
-        raise Violation(f"A weight is {lowest:.3g}{when}.", numbers=(lowest, 0.0, allowed))
+UNSHIFTED = "exp is taken without subtracting each row's maximum."
 
 
 @check("softmax.rows-sum-to-one", PLAIN_FUNCTION, over=unmasked_or_ports)
 def rows_sum_to_one(subject: Subject, case: Case, port: Port | None) -> None:
-    inputs, _ = dressed(subject, case, port, flag=True)
+    inputs, _ = usual_inputs(subject, case, port, flag=True)
     if port or inputs.causal:  # whether large hidden scores count is the masks' question
         inputs = replace(inputs, x=inputs.x / 4)
-    rows = oracle(subject, inputs).rows[:, None]
-    expect_distribution(recovered_weights(subject, inputs), rows, f" under `{port.name}`" if port else "")
+    _expect_distribution(recovered_weights(subject, inputs), oracle(subject, inputs).rows[:, None], port)
 
 
-def _expect_site_distribution(site: Site, when: str) -> None:
-    if site.deferred:
-        ones = site.trace.replay(site.context, {site.values: torch.ones_like(site.values.value)})
-        weights = ones.reshape(-1, 1, 1)
-    else:
-        weights = site.matrix()
-    if site.sink:
-        weights = torch.cat([weights, (1 - weights.sum(-1, keepdim=True)).clamp(min=0)], dim=-1)
-    rows = weights.nan_to_num().abs().sum(-1) > 0  # a row with no key to read holds zeros or NaN
-    try:
-        expect_distribution(weights, rows if rows.any() else ~rows, when)
-    except Violation as violation:
-        later = [
-            node
-            for node in between(site.trace, site.softmax, site.weights)
-            if not torch.equal(node.value.sum(), site.softmax.value.sum())
-        ]
-        if (
-            later
-            and not violation.cause
-            and gap(site.softmax.value.sum(-1), torch.ones(1).to(weights)).nan_to_num(0, 0).max() < 1e-3
-        ):
-            zeroed = bool(((site.weights.value == 0).sum() > (site.softmax.value == 0).sum()).item())
-            cause = (
-                "The mask is applied after the softmax"
-                if zeroed
-                else f"The weights go through `{later[0].name}` after the softmax"
-            )
-            raise site.violation(violation.seen, f"{cause}, and nothing normalises them again.", at=later[0]) from None
-        raise site.violation(violation.seen, violation.cause or _wrong_axis(site)) from None
-
-
-def _wrong_axis(site: Site) -> str:
-    weights = site.weights.value
-    ones = [
-        axis for axis in range(weights.ndim) if weights.size(axis) > 1 and (weights.sum(axis) - 1).abs().max() < 1e-3
-    ]
-    shape = f"scores shaped {tuple(weights.shape)}"
-    return f"The softmax runs over axis {ones[0]} of {shape}; the keys are axis {site.key_axis}." if ones else ""
-
-
-def _single_tile(site: Site, found: list[Site]) -> bool:
-    return not site.deferred or sum(other.context is site.context for other in found) == 1
-
-
-@check("softmax.rows-sum-to-one", INNER, over=unmasked_or_ports, structural=True)
+@check("softmax.rows-sum-to-one", VISIBLE_SOFTMAX, over=unmasked_or_ports, structural=True)
 def inner_rows_sum_to_one(subject: Subject, case: Case, port: Port | None) -> None:
     subject = precise(subject)
-    found = sites_in(subject, record(subject, dressed(subject, case, port)[0])) if port else sites_of(subject, case)
-    plain = [site for site in found if not site.reweighted and _single_tile(site, found)]
-    require(plain, "its weights are changed by learned numbers after the softmax")
-    for site in plain:
-        _expect_site_distribution(site, f" under `{port.name}`" if port else "")
+    sites = (
+        sites_in(subject, record(subject, usual_inputs(subject, case, port)[0])) if port else sites_of(subject, case)
+    )
+    plain = [site for site in sites if not (site.reweighted or _is_tile(site, sites))]
+    for site in required(plain, "its weights are changed by learned numbers after the softmax"):
+        weights = _all_weights(site)
+        rows = weights.nan_to_num().any(-1)  # a row with no key to read holds zeros or NaN
+        try:
+            _expect_distribution(weights, rows if rows.any() else ~rows, port)
+        except Violation as violation:
+            raise _placed(site, violation) from None
 
 
-@check("softmax.rows-sum-to-one", UNSEEN)
+@check("softmax.rows-sum-to-one", HIDDEN_SOFTMAX)
 def equal_values_come_back(subject: Subject, case: Case) -> None:
     """Weights that sum to 1 return a value that all keys share, however many keys there are."""
-    inputs = subject.draw(case).map(lambda t: t[:, :1].expand_as(t))
+    inputs = subject.draw(case).repeating_first_token()
     fewer = inputs.span(0, subject.lengths.least)
     fewer = fewer.shorter_memory(subject.memory_lengths.least) if inputs.cross else fewer
     out = subject(inputs)
@@ -119,46 +60,100 @@ def equal_values_come_back(subject: Subject, case: Case) -> None:
     expect_same(subject, inputs, out, subject(fewer)[:, :1].expand_as(out), what)
 
 
+def _expect_distribution(weights: Tensor, rows: Tensor, port: Port | None) -> None:
+    """`weights` has queries and keys as its last two axes."""
+    when, allowed = f" under {port}" if port else "", MULTIPLE * torch.finfo(weights.dtype).eps
+    if weights.dtype.itemsize >= 4:  # a weight is as exact as its logarithm, which 16-bit code takes in float32
+        allowed *= 1 + math.log(weights.size(-1))
+    errors = _off_one(weights, -1).where(rows, 0.0)
+    if errors.max() > allowed:
+        total = weights[worst(errors)].double().sum().item()
+        by_columns = weights.size(-2) > 1 and _off_one(weights, -2).max() < allowed
+        cause = (
+            "The softmax runs over the queries, not the keys: it is the columns that sum to 1." if by_columns else ""
+        )
+        seen = f"A query's weights sum to {total:.7g}{when}."
+        raise Violation(seen, cause, numbers=(total, 1.0, allowed), vague=math.isnan(total))
+    if (lowest := weights.where(rows[..., None], 0.0).min().item()) < -allowed:
+        raise Violation(f"A weight is {lowest:.3g}{when}.", numbers=(lowest, 0.0, allowed))
+
+
+def _off_one(weights: Tensor, axis: int) -> Tensor:
+    sums = weights.double().sum(axis)
+    return gap(sums, torch.ones_like(sums))
+
+
+def _is_tile(site: Site, sites: list[Site]) -> bool:
+    """Whether it is one of several whose results an online softmax joins."""
+    return site.deferred and sum(other.context is site.context for other in sites) > 1
+
+
+def _all_weights(site: Site) -> Tensor:
+    """With a sink's share. Where the division comes after the values, each row's sum stands for the row."""
+    if site.deferred:
+        weights = site.trace.replay(site.context, {site.values: torch.ones_like(site.values.value)}).reshape(-1, 1, 1)
+    else:
+        weights = site.matrix()
+    return torch.cat([weights, (1 - weights.sum(-1, keepdim=True)).clamp(min=0)], dim=-1) if site.sink else weights
+
+
+def _placed(site: Site, violation: Violation) -> Violation:
+    """With the operation after the softmax that spoils it, or else the axis over which the weights do sum to 1."""
+    softmax, weights = site.softmax.value, site.weights.value
+    if violation.cause:
+        return site.violation(violation.seen, violation.cause)
+    later = [node for node in site.after_softmax if not torch.equal(node.value.sum(), softmax.sum())]
+    if later and _off_one(softmax, -1).nan_to_num(0, 0).max() < 1e-3:
+        zeroed = weights.numel() - weights.count_nonzero() > softmax.numel() - softmax.count_nonzero()
+        what = "The mask is applied" if zeroed else f"The weights go through `{later[0].name}`"
+        return site.violation(violation.seen, f"{what} after the softmax, and nothing normalises them again.", later[0])
+    for axis, size in enumerate(weights.shape):
+        if size > 1 and _off_one(weights, axis).max() < 1e-3:
+            where = f"axis {axis} of scores shaped {tuple(weights.shape)}"
+            return site.violation(violation.seen, f"The softmax runs over {where}; the keys are axis {site.key_axis}.")
+    return site.violation(violation.seen)
+
+
 @check("softmax.stable", PLAIN_FUNCTION)
 def stable(subject: Subject, case: Case) -> None:
-    for scores, inputs in extremes(subject, dressed(subject, case, None)[0]).items():
+    """16 bits cannot hold the differences between such scores, so there the output need only be finite."""
+    for scores, inputs in extremes(subject, usual_inputs(subject, case)[0]).items():
         out, expected = subject(inputs), oracle(subject, inputs)
-        expect_finite(out, f"With scores {scores}", expected.rows)
-        if subject.dtype.itemsize >= 4:
-            expected.expect(subject, out, f"with scores {scores}, ")
+        with noting(context=scores):
+            expect_finite(out, f"With scores {scores}", expected.rows)
+            if not subject.half:
+                expected.expect(subject, out, f"with scores {scores}, ")
 
 
-@check("softmax.stable", INNER, structural=True)
+@check("softmax.stable", VISIBLE_SOFTMAX, structural=True)
 def inner_stable(subject: Subject, case: Case) -> None:
     """Adding one number to all scores changes no weight, and scores far apart still give finite ones."""
-    for site in sites_of(subject, case):
+    sites = sites_of(subject, case)
+    for site in sites:
         raw, far = site.scores.node.value, gain_to(site, EXTREME)
-        calm = site.context.value
-        tiled = not _single_tile(site, sites_of(subject, case))
-        sunk = site.sink or any(
-            n.name == "logsumexp" and site.logits in n.parents for n in site.trace.nodes if n is not site.softmax
-        )
-        curved = sunk or tiled or any(node.name == "tanh" for node in site.path)
-        for scores, changed in {
-            "near 1000": raw + far,
-            "near -1000": raw - far,
-            "1000 apart": noise(raw, case).sign() * far,
-        }.items():
-            out = with_scores(site, changed, site.context)
-            lost = (~out.isfinite() & calm.isfinite()).sum().item()
-            drift = 0.0 if curved or "apart" in scores else gap(out, calm).nan_to_num(0, 0).max().item()
-            if lost or drift > MULTIPLE * torch.finfo(raw.dtype).eps * EXTREME * site.values.value.abs().max():
-                seen = (
-                    f"{lost} outputs of the attention are not finite" if lost else f"its output is off by {drift:.2g}"
-                )
-                bare_exp = site.softmax.name != "softmax" and site.logits is site.softmax.parents[0]
-                raise site.violation(
-                    f"With scores {scores}, {seen}.", "exp is taken without subtracting each row's maximum." * bare_exp
-                )
+        shift_is_neutral = not (_has_sink(site) or _is_tile(site, sites) or site.capped)
+        _expect_sound(site, raw + far, "near 1000", unchanged=shift_is_neutral)
+        _expect_sound(site, raw - far, "near -1000", unchanged=shift_is_neutral)
+        _expect_sound(site, noise(raw, case).sign() * far, "1000 apart", unchanged=False)
 
 
-@check("softmax.stable", UNSEEN)
+def _has_sink(site: Site) -> bool:
+    """As a column, or as a factor that is made from the scores' logsumexp."""
+    return site.sink or any(node.name == "logsumexp" and site.logits in node.parents for node in site.trace.nodes)
+
+
+def _expect_sound(site: Site, raw: Tensor, scores: str, unchanged: bool) -> None:
+    usual, out = site.context.value, site.with_scores(raw, site.context)
+    cause = UNSHIFTED if site.unshifted else ""
+    with noting(context=scores):
+        if lost := int((usual.isfinite() & ~out.isfinite()).sum()):
+            raise site.violation(f"With scores {scores}, {lost} outputs of the attention are not finite.", cause)
+        drift = finite_gap(out, usual).max().item()
+        if unchanged and drift > MULTIPLE * torch.finfo(raw.dtype).eps * EXTREME * largest(site.values.value):
+            raise site.violation(f"With scores {scores}, its output is off by {drift:.2g}.", cause)
+
+
+@check("softmax.stable", HIDDEN_SOFTMAX)
 def finite_on_large_inputs(subject: Subject, case: Case) -> None:
-    expect_finite(
-        subject(subject.draw(case).map(lambda t: t * EXTREME**0.5 / 2)), "On inputs that give scores near 1000"
-    )
+    large = subject.draw(case).scaled(math.sqrt(EXTREME) / 2)
+    expect_finite(subject(large), "On inputs that give scores near 1000")

@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
@@ -11,121 +12,114 @@ from torch import Tensor, nn
 from .. import reference
 from ..data.case import Case
 from ..data.names import role, says
-from ..primitives.formula import expect_finite, expect_formula, holds
+from ..primitives.formula import expect_finite, expect_formula
+from ..primitives.sublayers import norm_modules
 from ..primitives.tolerance import gap
 from ..primitives.violation import because
 from ..subject import Inputs, Subject
-from ..subject.modules import attributes, set_to, weights
-from .norm import FAMILIES, HAS_NORM, Statistic, families, group_width, norm_modules
+from ..subject.copies import set_to
+from ..subject.modules import attributes, type_name, weights
+from .mistakes.norms import Statistic, centred, evaluated, known_mistake
+from .needs import HAS_NORM
 from .registry import Need, check
 
-CANCELLATION = "The variance is lost to cancellation, as in E[x^2] - E[x]^2."
+FAMILIES: dict[str, Statistic] = {
+    "layer": reference.layer_norm,
+    "rms": reference.rms_norm,
+    "cosine": lambda x, eps: x / (x.square().sum(-1, keepdim=True) + eps * x.size(-1)).sqrt(),
+}
 FAR = 1e3  # a mean at which E[x^2] - E[x]^2 has lost the variance in float32
-
-
-def _centred(x: Tensor) -> Tensor:
-    return x - x.mean(-1, keepdim=True)
-
-
-def _square(x: Tensor) -> Tensor:
-    return x.square().mean(-1, keepdim=True)
-
-
-def _unbiased(x: Tensor) -> Tensor:
-    return x.var(-1, keepdim=True)
-
-
-MISTAKES: list[tuple[Statistic, str]] = [
-    (
-        lambda x, e: _centred(x) / (_unbiased(x) + e).sqrt(),
-        "The variance is divided by n - 1; it must be the biased one.",
-    ),
-    (lambda x, e: _centred(x) / (_unbiased(x).sqrt() + e), "It uses the unbiased std, and adds eps outside the root."),
-    (lambda x, e: _centred(x) / (_square(_centred(x)).sqrt() + e), "eps is added outside the root."),
-    (lambda x, e: x / (_square(x).sqrt() + e), "eps is added outside the root."),
-    (reference.rms_norm, "The mean is not subtracted, as in RMSNorm."),
-    (reference.layer_norm, "The mean is subtracted, as in LayerNorm."),
-    (lambda x, e: x / (_square(_centred(x)) + e).sqrt(), "It divides by the std without subtracting the mean."),
-    (lambda x, e: _centred(x) / (_square(x) + e).sqrt(), "It divides by the RMS of the uncentred input."),
-    (lambda x, e: x / (_square(x) * x.size(-1) + e).sqrt(), "The squares are summed, not averaged."),
-    (lambda x, e: _centred(x) / (_square(_centred(x)) + e), "It divides by the variance, with no root."),
-    (lambda x, e: x / (_square(x) + e), "It divides by the mean square, with no root."),
-    (lambda x, e: x * (_square(x) + e).sqrt(), "It multiplies by the RMS, where it must divide."),
-    (lambda x, e: x / (x.abs().mean(-1, keepdim=True) + e), "It divides by the mean magnitude, not by the RMS."),
-    (lambda x, e: x / (x.mean(-1, keepdim=True).square() + e).sqrt(), "It squares the mean, not each feature."),
-]
-
-
-def _mistake(x: Tensor, out: Tensor, family: str, eps: float) -> str:
-    """The known mistake that gives this output."""
-    for (mistake, cause), e in itertools.product(MISTAKES, dict.fromkeys((eps, 1e-5, 1e-6, 1e-8))):
-        if mistake is not FAMILIES[family] and holds(out, partial(_evaluated, mistake, x, e), out.dtype):
-            return cause
-    return ""
-
-
-def neutral_settings(subject: Subject) -> list[dict[nn.Parameter, Tensor | float]]:
-    """Ways to turn gain and shift off. A gain may be stored as itself or as its distance from 1."""
-    named = weights(subject.obj)
-    choices = [(0.0,) if says("shift", name) else (1.0, 0.0) for name in named]
-    return [
-        dict(zip(named.values(), values, strict=True)) for values in itertools.islice(itertools.product(*choices), 8)
-    ]
-
-
-def _best_reading(subject: Subject, inputs: Inputs, width: int) -> tuple[dict[nn.Parameter, Tensor | float], str]:
-    x = inputs.x.unflatten(-1, (-1, width))
-    errors: dict[tuple[int, str], float] = {}
-    settings = neutral_settings(subject)
-    for index, values in enumerate(settings):
-        with set_to(values):
-            out = subject(inputs).unflatten(-1, (-1, width))
-        errors |= {
-            (index, family): gap(out, FAMILIES[family](x, 0.0)).mean().item() + 1e3 * (not out.any())
-            for family in families(subject)
-        }
-    index, family = min(errors, key=lambda key: errors[key])
-    return settings[index], family
-
-
-@check(
-    "norm.statistics",
-    HAS_NORM,
-    Need("its norm is declared to be of another sort", lambda s: s.profile.value("norm") != "other"),
-    on=norm_modules,
-    most=2,
+LARGEST_EPS = 1e-2
+USUAL_SORT = Need(
+    lambda subject: subject.profile.value("norm") != "other", "its norm is declared to be of another sort"
 )
+
+
+def families(subject: Subject) -> list[str]:
+    """The formulas that it may follow. A part has only its name, and with no shift a LayerNorm may be an RMSNorm."""
+    name, held = type_name(subject.obj), weights(subject.obj)
+    stated = subject.profile.value("norm", "rms" if says("rms", name) else None)
+    if stated in ("layer", "rms"):
+        return [stated]
+    if stated is None and says("layer_norm", name):
+        return ["layer", "rms"] if held and not says("shift", *held) else ["layer"]
+    return list(FAMILIES)
+
+
+def group_width(subject: Subject, inputs: Inputs) -> int:
+    """How many features share their statistics: all, or in a part one head's or one group's."""
+    width = inputs.x.size(-1)
+    if not subject.path:
+        return width
+    bumped = replace(inputs, x=inputs.x + 3 * (torch.arange(width) == 0).to(inputs.x))
+    shared = int(gap(subject(bumped), subject(inputs)).amax((0, 1)).count_nonzero())
+    return shared if shared > 1 and width % shared == 0 else width
+
+
+@dataclass(frozen=True)
+class Bare:
+    """A norm with its gain and shift turned off. Its features come in groups that share their statistics."""
+
+    subject: Subject
+    neutral: dict[nn.Parameter, Tensor | float]
+    width: int
+
+    def grouped(self, x: Tensor) -> Tensor:
+        return x.unflatten(-1, (-1, self.width))
+
+    def __call__(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
+        """The input and the output."""
+        with set_to(self.neutral):
+            return self.grouped(inputs.x), self.grouped(self.subject(inputs))
+
+
+@check("norm.statistics", HAS_NORM, USUAL_SORT, on=norm_modules, most=2)
 def statistics(subject: Subject, case: Case) -> None:
+    """Where eps stands shows only on inputs near its root. Any small eps is accepted, if it is inside the root."""
     inputs = subject.draw(case).map(lambda t: t + 0.5)
-    width = group_width(subject, inputs)
-    neutral, family = _best_reading(subject, inputs, width)
-    stated = [
-        v for name, v in attributes(subject.obj).items() if role("constructor", name) == "eps" and isinstance(v, float)
-    ]
-    eps = next(iter(stated), subject.facts.get("eps", 1e-5)) or 1e-12
-    tiny = math.sqrt(eps) / 30 if subject.dtype.itemsize >= 4 else 1.0
+    bare, family = _best_reading(subject, inputs)
+    stated = _stated_eps(subject)
+    tiny = math.sqrt(stated) / 30
+    eps = stated if subject.half else _fitted_eps(*bare(inputs.scaled(tiny)), family)
 
-    def run(x: Tensor) -> tuple[Tensor, Tensor]:
-        with set_to(neutral):
-            return x.unflatten(-1, (-1, width)), subject(replace(inputs, x=x)).unflatten(-1, (-1, width))
+    def expect(given: Inputs, when: str, magnitude: float = 0.0, cause: Callable[[], str] | str = "") -> None:
+        x, out = bare(given)
+        with because(cause or partial(known_mistake, x, out, FAMILIES[family], stated)):
+            what = f"{when}, {{place}} differs from the {family} norm"
+            expect_formula(out, partial(evaluated, FAMILIES[family], x, eps), what, subject.dtype, magnitude=magnitude)
 
-    x, out = (t.double() for t in run(inputs.x * tiny))
-    spread = (_centred(x) if family == "layer" else x).square().mean(-1)
-    power = out.square().sum(-1) if family == "cosine" else out.square().mean(-1)
-    fitted = (spread * (1 / power - 1)).nan_to_num(0, 0).median().clamp(0, 1e-2).item() if tiny < 1 else eps
-    trials = {"on ordinary inputs": inputs.x}
-    if tiny < 1 and family != "cosine":
-        trials |= {f"on inputs of size {size:.0e}": inputs.x * size for size in (10 * tiny, 100 * tiny)}
-        trials |= {f"on inputs near {FAR:.0f}": inputs.x + FAR}
-    for when, given in trials.items():
-        x, out = run(given)
-        far, what = "near" in when, f"{when}, {{place}} differs from the {family} norm"
-        with because(CANCELLATION if far else partial(_mistake, x, out, family, eps)):
-            size = FAR if far else 1e2 * (family == "cosine")
-            expect_formula(out, partial(_evaluated, FAMILIES[family], x, fitted), what, subject.dtype, magnitude=size)
+    expect(inputs, "on ordinary inputs", magnitude=100.0 if family == "cosine" else 0.0)  # its eps may be a clamp
+    if not subject.half and family != "cosine":
+        for size in (10 * tiny, 100 * tiny):
+            expect(inputs.scaled(size), f"on inputs of size {size:.0e}")
+        cancellation = "The variance is lost to cancellation, as in E[x^2] - E[x]^2."
+        expect(inputs.map(lambda t: t + FAR), f"on inputs near {FAR:.0f}", FAR, cancellation)
     with because("No eps guards the division."):
-        expect_finite(run(torch.zeros_like(inputs.x))[1], "On an input of zeros")
+        expect_finite(bare(inputs.scaled(0))[1], "On an input of zeros")
 
 
-def _evaluated(statistic: Statistic, x: Tensor, eps: float, dtype: torch.dtype) -> Tensor:
-    return statistic(x.to(dtype), eps)
+def _best_reading(subject: Subject, inputs: Inputs) -> tuple[Bare, str]:
+    """The neutral weights and the family that come closest. A gain may be stored as its distance from 1."""
+    named, width = weights(subject.obj), group_width(subject, inputs)
+    choices = [(0.0,) if says("shift", name) else (1.0, 0.0) for name in named]
+    readings = []
+    for values in itertools.islice(itertools.product(*choices), 8):
+        bare = Bare(subject, dict(zip(named.values(), values, strict=True)), width)
+        x, out = bare(inputs)
+        for family in families(subject):
+            silent, error = not out.any(), gap(out, FAMILIES[family](x, 0.0)).mean().item()
+            readings.append(((silent, error), bare, family))
+    return min(readings, key=lambda reading: reading[0])[1:]
+
+
+def _stated_eps(subject: Subject) -> float:
+    held = [value for name, value in attributes(subject.obj).items() if role("constructor", name) == "eps"]
+    return next((eps for eps in held if isinstance(eps, float)), subject.facts.get("eps", 1e-5)) or 1e-12
+
+
+def _fitted_eps(x: Tensor, out: Tensor, family: str) -> float:
+    """Solves mean(out^2) = variance / (variance + eps)."""
+    x, out = x.double(), out.double()
+    variance = (centred(x) if family == "layer" else x).square().mean(-1)
+    power = out.square().sum(-1) if family == "cosine" else out.square().mean(-1)
+    return (variance * (1 / power - 1)).nan_to_num(0, 0).median().clamp(0, LARGEST_EPS).item()

@@ -9,15 +9,14 @@ import torch
 from torch import Tensor
 
 from ..checks.cache import schedules, stops
-from ..checks.draws import noise
-from ..checks.grad import gradients
-from ..checks.registry import require
 from ..data.case import Case
 from ..data.comparison import SIDES
 from ..primitives.agreement import compare
+from ..primitives.draws import noise
+from ..primitives.gradients import gradients
 from ..primitives.recover import recovered_weights
 from ..primitives.tolerance import floor, largest, response
-from ..primitives.violation import Violation
+from ..primitives.violation import Violation, require
 from ..subject import Inputs, Subject
 from ..subject.caches import decode
 from ..subject.inputs import spread

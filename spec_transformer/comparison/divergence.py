@@ -11,11 +11,13 @@ from torch import Tensor
 from ..checks import REGISTRY
 from ..data.case import Case
 from ..data.comparison import SIDES
+from ..diagnose.failure import Failure
 from ..diagnose.locate import locate
+from ..primitives.graph import Node, Trace
 from ..primitives.probing import precise
 from ..primitives.sites import sites
 from ..primitives.tolerance import gap
-from ..primitives.trace import Node, Trace, record
+from ..primitives.trace import record
 from ..primitives.violation import Inapplicable, Untestable, Violation
 from ..subject import Refused, Subject
 from ..subject.inputs import spread
@@ -79,7 +81,7 @@ def in_cache(pair: Pair, case: Case, way: Way, violation: Violation) -> Divergen
     for side, subject in enumerate(pair.subjects):
         with suppress(Refused, Inapplicable, Untestable):
             if subject.cache and (own := check.violation(subject, case)):
-                parts[side] = locate(check, subject, case, own)
+                parts[side] = locate(Failure(check, subject, case, own))
                 cause = f"The cache of {SIDES[side]} does not give its own full pass."
     return Divergence(parts[0], parts[1], cause)
 

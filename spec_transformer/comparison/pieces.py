@@ -8,17 +8,13 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from ..primitives.graph import Node, Trace
 from ..primitives.probing import sites_in, traced
-from ..primitives.sites import NORMALISERS
-from ..primitives.trace import Node, Trace
 from ..subject import Subject
 from ..subject.modules import weights
 
 # An embedding, any other table such as one of positions, a projection and its bias, a norm's two vectors, or none
 Kind = Literal["tokens", "table", "matrix", "bias", "gain", "shift", "unused"]
-LOOKUPS = ("embedding", "getitem", "index_select")
-SUMS = ("add", "iadd", "radd")
-GATINGS = ("mul", "imul")
 
 
 @dataclass(frozen=True)
@@ -169,13 +165,13 @@ def _squeezed(tensor: Tensor) -> Tensor:
 
 def _passes_on(node: Node) -> bool:
     """Whether the operation takes one tensor that depends on the input, and at most adds a constant to it."""
-    return len(node.live) == 1 and (len(node.parents) == 1 or node.name in SUMS)
+    return len(node.live) == 1 and (len(node.parents) == 1 or node.does("addition"))
 
 
 def _kind(piece: Piece, use: Node, projection: str, is_first: bool) -> Kind:
     """`projection` names the matrix that `use` applies or follows, if any. A norm's first weight is its gain."""
     is_vector = len(piece.shape) == 1
-    if use.name in LOOKUPS:
+    if use.does("lookup"):
         return "tokens"
     if use.product and (not is_vector or piece.name == projection):
         return "matrix"
@@ -183,7 +179,7 @@ def _kind(piece: Piece, use: Node, projection: str, is_first: bool) -> Kind:
         return "table"
     if projection:
         return "bias"
-    if use.name in SUMS or (use.name in NORMALISERS and not is_first):
+    if use.does("addition") or (use.does("norm") and not is_first):
         return "shift"
     return "gain"
 
@@ -196,7 +192,7 @@ def _operands(subject: Subject, trace: Trace) -> Iterator[tuple[str, Node]]:
         yield "values", site.values
     projected = [operand for node in trace.nodes if node.product for operand in node.live]
     for node in projected:
-        if node.name in GATINGS and len(node.live) == 2 and node.live[0].value.shape == node.live[1].value.shape:
+        if node.does("multiplication") and len(node.live) == 2 and node.live[0].value.shape == node.live[1].value.shape:
             up, gate = sorted(node.live, key=lambda factor: factor.free.bit_count())  # the gate has an activation more
             yield "up", up
             yield "gate", gate

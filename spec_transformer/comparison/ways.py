@@ -8,9 +8,9 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from ..checks.draws import generator, holes, real_rows
 from ..data.case import Case
 from ..data.comparison import SIDES
+from ..primitives.draws import generator, holes, real_rows
 from ..subject import Inputs, Port, Subject
 from ..subject.routes import Route, always_causal, made_causal, routes
 from .pair import Pair

@@ -14,6 +14,9 @@ class Invariant:
     holds: str  # what must hold
     method: str  # how it is tested
     core: bool = False
+    long: bool = False  # its faults can wait for lengths in the thousands, so deep effort tries those
+    refusable: bool = False  # a target that raises on all its inputs has a limit, and no error
+    costly: bool = False  # it takes several times the memory of the weights
 
     @property
     def area(self) -> str:

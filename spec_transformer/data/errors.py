@@ -12,8 +12,9 @@ class NoVerdict(Exception):
 
 def did_you_mean(word: str, known: Iterable[str], likeness: float = 0.6) -> str:
     """A question that offers the nearest known word. It is empty if none has this likeness, from 0 to 1."""
-    near = get_close_matches(word, list(known), n=1, cutoff=likeness)
-    return f"Did you mean {near[0]!r}?" if near else ""
+    by_lower_case = {choice.lower(): choice for choice in known}
+    near = get_close_matches(word.lower(), list(by_lower_case), n=1, cutoff=likeness)
+    return f"Did you mean {by_lower_case[near[0]]!r}?" if near else ""
 
 
 def unknown(what: str, word: str, known: Iterable[str], otherwise: str = "") -> NoVerdict:

@@ -1,4 +1,4 @@
-"""From a name to its role, by the table in names.toml."""
+"""From a name to its meaning, by the table in names.toml."""
 
 import re
 from functools import cache
@@ -10,15 +10,23 @@ _TABLE: dict[str, dict[str, str]] = read_table("names.toml")
 
 @cache
 def words(name: str) -> str:
+    """The name as lower-case words: `nEmbd`, `n_embd` and `N_EMBD` all give "n embd"."""
     return " ".join(re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)).lower()
 
 
 @cache
 def role(section: str, name: str) -> str | None:
-    if section == "constructor" and name == "N":
+    """What a parameter of a "constructor" or of a "call" stands for, or what a "method" does."""
+    if section == "constructor" and name == "N":  # the paper's number of layers; a small n is a length
         return "depth"
     return next((found for found, pattern in _TABLE[section].items() if re.search(pattern, words(name))), None)
 
 
 def says(trait: str, *names: str) -> bool:
-    return any(re.search(_TABLE["says"][trait], words(name)) for name in names)
+    """Whether any of the names suggests the trait."""
+    return any(_says(trait, name) for name in names)
+
+
+@cache
+def _says(trait: str, name: str) -> bool:
+    return bool(re.search(_TABLE["says"][trait], words(name)))

@@ -59,6 +59,7 @@ KEYS: dict[str, Key] = {
     "width": Key("the input's number of features", (int,), convention=False),
     "causal": Key("whether no position may see a later one", (bool,)),
     "causal_by": Key("what makes it causal: itself, a flag in the call, or the mask given", ("itself", "flag", "mask")),
+    "causal_flag": Key("the argument that makes a call causal; it is checked on and off", (str,), convention=False),
     "mask": Key("what mask.PARAMETER means by its values; `unused` if it is no mask", (*MASK_MEANINGS, "unused")),
     "mask_shape": Key("the axes of mask_shape.PARAMETER: B, H, Q queries, K keys, 1; several joined by +", (str,)),
     "pad_id": Key("the token that the target masks by itself, or false", (int, bool)),

@@ -2,9 +2,9 @@
 
 from fnmatch import fnmatch
 
-from ..primitives.violation import Violation
+from ..subject import Port
+from .failure import Failure
 
-# Most specific first. A failure is folded under the first earlier one that can have caused it.
 _OUTPUTS = [
     "attention.matches-reference",
     "attention.permutation",
@@ -22,6 +22,7 @@ _PATTERNS = [
     "grad.matches-numeric",
     "loss.*",
 ]
+# Most specific first. A failure is folded under the first earlier one that can have caused it.
 EXPLAINS: dict[str, list[str]] = {
     "mode.deterministic": ["*"],
     "residual.shape": ["*"],
@@ -69,18 +70,25 @@ CLEAREST = [
 ]
 
 
-def fold(failed: dict[str, Violation]) -> dict[str, str]:
-    """Each failed check's headline; the empty string for a headline itself."""
+def fold(failures: dict[str, Failure]) -> dict[str, str]:
+    """Each failed check's headline, which may be that check itself. Headlines come before their followers."""
 
     def rank(id: str) -> tuple[bool, bool, int]:
-        order = [*CLEAREST, *EXPLAINS] if failed[id].vague else list(EXPLAINS)
-        return not failed[id].root, failed[id].vague, order.index(id) if id in order else len(order)
+        vague = _is_vague(failures[id])
+        order = [*CLEAREST, *EXPLAINS] if vague else list(EXPLAINS)
+        return not failures[id].violation.root, vague, order.index(id) if id in order else len(order)
 
     def explains(earlier: str, id: str) -> bool:
-        return failed[earlier].root or failed[id].vague or any(fnmatch(id, p) for p in EXPLAINS.get(earlier, []))
+        listed = any(fnmatch(id, pattern) for pattern in EXPLAINS.get(earlier, []))
+        return listed or failures[earlier].violation.root or _is_vague(failures[id])
 
-    follows: dict[str, str] = {}
-    for id in sorted(failed, key=rank):
-        earlier = next((earlier for earlier in follows if explains(earlier, id)), "")
-        follows[id] = follows.get(earlier) or earlier
-    return follows
+    headlines: dict[str, str] = {}
+    for id in sorted(failures, key=rank):
+        headlines[id] = next((headlines[earlier] for earlier in headlines if explains(earlier, id)), id)
+    return headlines
+
+
+def _is_vague(failure: Failure) -> bool:
+    """Where causality comes from our own mask, any fault of the masking breaks it too."""
+    by_our_mask = failure.check.id.startswith("causal.") and isinstance(failure.way, Port)
+    return failure.violation.vague or by_our_mask

@@ -1,13 +1,24 @@
-"""What an object says about itself: its names, its attributes and its config."""
+"""What an object says about itself: its names, its attributes and its config.
 
-from collections.abc import Mapping
+A subject's `facts` hold numbers and flags under the roles of names.toml's [constructor] table, and these:
+
+    special         the token ids that mean something
+    vocabulary      the size of the largest token table
+    stretched       its rotary frequencies are rescaled on purpose
+    differentiable  False if it has no backward pass
+    causal_hint     its causal flag only vouches for the mask that comes with it
+    shifts_labels   given only labels, it makes the decoder's input from them
+"""
+
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from torch import nn
 
 from ..data.names import role, says
 from ..subject.modules import attributes, type_name, walk
-from .build import Built
+from .construct import Built
+from .sizes import is_fact
 
 # A scale is not among these: a wrong one is stored on the module just as a right one is.
 _FROM_ROOT = ("causal", "batch_first", "length", "ignore", "soft_cap", "image", "patch", "width", "head_width")
@@ -24,24 +35,29 @@ def config_of(obj: Any) -> Any:
 
 
 def gather(built: Built) -> dict[str, Any]:
-    """Numbers and flags by role. `special` lists the token ids that mean something."""
-    facts = dict(built.facts)
+    """What it was built with comes first. A library's model has its facts from the library alone."""
+    facts, config = dict(built.facts), config_of(built.obj)
     special = {facts[found] for found in ("pad", "special") if found in facts}
-    config = config_of(built.obj)
-    tables = [(attributes(built.obj), True), (config if isinstance(config, Mapping) else attributes(config), True)]
-    tables += [(attributes(module), False) for module in walk(built.obj).values()]
-    for table, at_root in tables:
-        for name, value in table.items():
-            found = role("constructor", str(name))
-            if not isinstance(value, int | float) or isinstance(value, bool) != (found in ("causal", "batch_first")):
-                continue
+    own = [attributes(built.obj), config if isinstance(config, Mapping) else attributes(config)]
+    tables: list[tuple[Mapping, tuple[str, ...]]] = [(table, _FROM_ANY + _FROM_ROOT) for table in own]
+    tables += [(attributes(module), _FROM_ANY) for module in walk(built.obj).values()]
+    for table, wanted in tables:
+        for found, value in _by_role(table):
             if found in ("pad", "special"):
                 special.add(value)
             if found == "stretch" and value != 1:
                 facts["stretched"] = True
-            if built.only is None and found and (found in _FROM_ANY or (at_root and found in _FROM_ROOT)):
+            if built.only is None and found in wanted:
                 facts.setdefault(found, value)
-    return facts | {"special": special}
+    vocabulary = max((table.num_embeddings for table in token_tables(built.obj)), default=facts.get("vocab"))
+    return facts | {"special": special, "vocabulary": vocabulary}
+
+
+def _by_role(table: Mapping[Any, Any]) -> Iterator[tuple[str, Any]]:
+    for name, value in table.items():
+        found = role("constructor", str(name)) if isinstance(value, int | float) else None
+        if found and is_fact(found, value):
+            yield found, value
 
 
 def token_tables(obj: Any) -> list[nn.Embedding]:
@@ -51,13 +67,11 @@ def token_tables(obj: Any) -> list[nn.Embedding]:
 
 def widths(obj: Any, facts: dict[str, Any]) -> list[int]:
     """Sizes that its input's last axis may have, likeliest first."""
+    stated = ("embed_dim", "in_features", "in_channels")
     found = []
     for module in walk(obj).values():
-        found += [
-            getattr(module, "embed_dim", None),
-            getattr(module, "in_features", None),
-            getattr(module, "in_channels", None),
-        ]
+        found += [getattr(module, name, None) for name in stated]
         found += [t.size(-1) for t in (*module.parameters(recurse=False), *module.buffers(recurse=False)) if t.ndim]
-    ordered = [*found[:3], facts.get("width"), *found[3:], facts.get("head_width")]
+    by_root, by_parts = found[: len(stated)], found[len(stated) :]
+    ordered = [*by_root, facts.get("width"), *by_parts, facts.get("head_width")]
     return list(dict.fromkeys(size for size in ordered if type(size) is int and size > 0))[:4]

@@ -6,14 +6,15 @@ import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from types import CodeType, ModuleType
+from types import ModuleType
 from typing import Any
 
 import numpy
 from torch import Tensor
 
 from ..subject.arrays import from_jax, from_numpy
-from .build import Built
+from ..subject.code import code_objects
+from .construct import Built
 
 FRAMEWORKS = {"torch": "torch", "triton": "torch", "jax": "jax", "jaxlib": "jax", "numpy": "numpy", "scipy": "numpy"}
 TENSOR_METHODS = frozenset(dir(Tensor)) - {*dir(numpy.ndarray), *dir(numpy), *dir(builtins)}
@@ -50,7 +51,9 @@ def framework(obj: Any) -> str:
 
 def _plain(obj: Any) -> Any:
     """The function under decorators and partial applications."""
-    return _plain(obj.func) if isinstance(obj, partial) else inspect.unwrap(obj) if callable(obj) else obj
+    if isinstance(obj, partial):
+        return _plain(obj.func)
+    return inspect.unwrap(obj) if callable(obj) else obj
 
 
 def _library(value: Any) -> str | None:
@@ -63,10 +66,8 @@ def _words(function: Any, seen: set[Any]) -> Iterator[tuple[str, Any]]:
     """Each name in its code and in that of its helpers, with what the name stands for, if that can be told."""
     seen.add(function)
     scope = {**function.__globals__, **inspect.getclosurevars(function).nonlocals}
-    codes = [function.__code__]
     modules: list[ModuleType] = []
-    for code in codes:
-        codes += [inner for inner in code.co_consts if isinstance(inner, CodeType)]
+    for code in code_objects(function):
         for word in (*code.co_freevars, *code.co_names):
             value = scope.get(word, next((vars(module)[word] for module in modules if word in vars(module)), None))
             if word in FRAMEWORKS and value is None:  # imported inside the function

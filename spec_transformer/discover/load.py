@@ -10,9 +10,11 @@ from contextlib import contextmanager
 from difflib import get_close_matches
 from importlib import machinery
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
+from typing import Any
 
-from ..data.errors import NoVerdict, unknown
+from ..data.errors import NoVerdict, did_you_mean
+from .scripts import LEFT_OFF, definitions
 
 FORMS = "A target is file.py:Name, package.module:Name, file.py or hf:NAME."
 GUARD = 'Put code that trains, loads data or reads arguments under `if __name__ == "__main__":`.'
@@ -52,14 +54,24 @@ def lookup(module: ModuleType, attribute: str) -> object:
     found: object = module
     for word in attribute.split("."):
         if not hasattr(found, word):
-            members = {name: member for name, member in getattr(found, "__dict__", {}).items() if callable(member)}
-            own = [name for name, member in members.items() if getattr(member, "__module__", "") == module.__name__]
-            near = get_close_matches(word, [name for name in dir(found) if not name.startswith("_")])
-            if not (near or own):
-                raise NoVerdict(f"{module.__name__} has no {attribute!r}. Name a function, a class or an instance.")
-            raise unknown("name", word, near or own)
+            raise NoVerdict(f"{module.__name__} has no {attribute!r}. {_instead(module, found, word)}")
         found = getattr(found, word)
     return found
+
+
+def _instead(module: ModuleType, holder: object, word: str) -> str:
+    """Advice for an attribute that is missing."""
+    members = {name: member for name, member in getattr(holder, "__dict__", {}).items() if callable(member)}
+    own = sorted(name for name, member in members.items() if getattr(member, "__module__", "") == module.__name__)
+    listed = f"Choose from: {', '.join(own)}." if own else "Name a function, a class or an instance."
+    near = did_you_mean(word, [name for name in dir(holder) if not name.startswith("_")])
+    return " ".join([*notes(module), near or listed])
+
+
+def notes(module: ModuleType) -> tuple[str, ...]:
+    """What the reader must know about how it was imported."""
+    line = vars(module).get(LEFT_OFF)
+    return (f"Its file starts to train at line {line}. From there on, only definitions were run.",) if line else ()
 
 
 def _existing_file(source: str) -> Path:
@@ -67,7 +79,10 @@ def _existing_file(source: str) -> Path:
     if (path / "__init__.py").is_file():
         return path.resolve() / "__init__.py"
     if path.is_dir():
-        raise NoVerdict(f"{source} is a folder. Name a file in it, or hf:{source} if it holds a Hugging Face model.")
+        raise NoVerdict(
+            f"{source} is a folder. Name a file in it, run `spec-transformer init {source}` to list its targets, "
+            f"or give hf:{source} if it holds a Hugging Face model."
+        )
     if not path.is_file():
         near = get_close_matches(path.name, [file.name for file in path.parent.glob("*.py")], n=1)
         hint = f"Did you mean {str(Path(source).with_name(near[0]))!r}?" if near else FORMS
@@ -122,10 +137,13 @@ def _import_as(name: str, location: Path) -> str:
 
 
 class _Uncached(machinery.SourceFileLoader):
-    """Neither reads nor writes __pycache__: nothing is left behind, and no quick edit is missed."""
+    """For the user's own files. It leaves __pycache__ alone: nothing is left behind, and no quick edit is missed."""
 
     def path_stats(self, path: str) -> dict:
         raise OSError
+
+    def source_to_code(self, data: Any, path: Any, *rest: Any, **options: Any) -> CodeType:  # type: ignore[override]
+        return compile(definitions(importlib.util.decode_source(data), path), path, "exec", dont_inherit=True)
 
 
 def _finder(entry: str) -> machinery.FileFinder:
@@ -168,8 +186,7 @@ def _importing(source: str) -> Iterator[None]:
         yield
     except ModuleNotFoundError as error:
         if f"{source}.".startswith(f"{error.name}."):
-            hint = f"Did you mean {source}.py?" if Path(f"{source}.py").is_file() else FORMS
-            raise NoVerdict(f"There is no module {error.name!r} for {sys.executable}. {hint}") from error
+            raise NoVerdict(f"There is no module {error.name!r} for {sys.executable}. {_meant(source)}") from error
         raise NoVerdict(
             f"{source} needs the module {error.name or str(error)!r}, which is not installed{_place(error)}. "
             f"Install it for {sys.executable}, or add its folder to PYTHONPATH."
@@ -183,6 +200,14 @@ def _importing(source: str) -> Iterator[None]:
         raise NoVerdict(f"Importing {source} raised {type(error).__name__}: {error}{_place(error)}.{hint}") from error
     finally:
         sys.argv = arguments
+
+
+def _meant(source: str) -> str:
+    """Advice for a dotted name that is no module."""
+    module, _, name = source.rpartition(".")
+    if Path(f"{source}.py").is_file():
+        return f"Did you mean {source}.py?"
+    return f"Did you mean {module}:{name}?" if hasattr(sys.modules.get(module), name) else FORMS
 
 
 def _place(error: BaseException) -> str:

@@ -1,54 +1,76 @@
 """From a target to the objects that may stand for it."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from types import ModuleType
 from typing import Any
 
 import torch
 
 from ..data.errors import NoVerdict
 from ..data.request import Options, Target
-from ..subject.modules import duplicate, type_name
+from ..subject.copies import duplicate
+from ..subject.modules import type_name
 from . import hf, kinds, load
-from .build import Built, TooLarge, builders, construct
+from .construct import Builder, Built, TooLarge, builders, construct
 from .sizes import Sizes
+from .survey import transformer_names
 
 
 def builds(target: Target, options: Options, live: object, sizes: Sizes) -> Iterator[Built | NoVerdict]:
-    if live is None and target.name.startswith("hf:"):
-        yield hf.build(target.name[3:], target.arguments, options, sizes)
-        return
-    obj, name = live, type_name(live)
-    if live is None:
-        source, attribute = load.split(target.name)
-        if attribute is None:
-            raise NoVerdict(f"{target.name} names a whole file. Name one thing in it, as in {target.name}:Name.")
-        obj, name = load.lookup(load.import_source(source), attribute), attribute
+    """Each way to build it, best first, or the reason why that way failed."""
+    if live is not None:
+        yield from _builds(live, type_name(live), target, options, sizes)
+    elif target.name.startswith("hf:"):
+        yield hf.build(target.name.removeprefix("hf:"), target.arguments, options, sizes)
+    else:
+        source, name = load.split(target.name)
+        module = load.import_source(source)
+        if name is None:
+            raise _unnamed(source, module)
+        for built in _builds(load.lookup(module, name), name, target, options, sizes):
+            yield replace(built, notes=load.notes(module)) if isinstance(built, Built) else built
+
+
+def _unnamed(source: str, module: ModuleType) -> NoVerdict:
+    if names := transformer_names(module):
+        return NoVerdict(f"{source} names a whole file. Name one thing in it, as in {source}:{names[-1]}.")
+    if hasattr(module, "__path__"):
+        return NoVerdict(f"{source} is a folder. Name a file in it, or run `spec-transformer init {source}`.")
+    return NoVerdict(f"no Transformer code was found in {source}. Name it, as in {source}:Name.")
+
+
+def _builds(obj: Any, name: str, target: Target, options: Options, sizes: Sizes) -> Iterator[Built | NoVerdict]:
     if not callable(obj):
         raise kinds.not_a_transformer(name, f"it is a {type(obj).__name__}, which cannot be called")
-    if not kinds.is_factory(obj):
-        if target.arguments:
-            raise NoVerdict(
-                f"{name} is not built here, so it takes no arguments. Leave out {', '.join(target.arguments)}."
-            )
+    if kinds.is_factory(obj):
+        yield from (_construct(obj, name, builder, options) for builder in builders(obj, sizes, target.arguments))
+    elif target.arguments:
+        given = ", ".join(f"{key}={value!r}" for key, value in target.arguments.items())
+        raise NoVerdict(
+            f"--arg is for constructors, and {name} is not built here. Leave out {', '.join(target.arguments)}, or "
+            f"point at a copy with its arguments fixed, such as functools.partial({name}, {given})."
+        )
+    else:
         yield Built(obj, name, name.rpartition(".")[2], imports={name.partition(".")[0]: ""}, owned=False)
-        return
-    for builder in builders(obj, sizes, target.arguments):
-        torch.default_generator.manual_seed(options.seed)
-        try:
-            built = construct(obj, builder, limited=not options.pretrained)
-        except TooLarge as error:
-            yield NoVerdict(f"{name}: {error}")
-        except NoVerdict as error:
-            yield error
-        except Exception as error:
-            yield NoVerdict(
-                f"{name} could not be built: {type(error).__name__}: {error}. Give the arguments that it needs with "
-                "--arg NAME=VALUE, or point at a function without arguments that returns it built."
-            )
-        else:
-            if not callable(built.obj):
-                raise kinds.not_a_transformer(name, f"it gives a {type(built.obj).__name__}, which cannot be called")
-            yield built
+
+
+def _construct(maker: Any, name: str, builder: Builder, options: Options) -> Built | NoVerdict:
+    torch.default_generator.manual_seed(options.seed)
+    try:
+        built = construct(maker, builder, limited=not options.pretrained)
+    except TooLarge as error:
+        return NoVerdict(f"{name}: {error}")
+    except NoVerdict as error:
+        return error
+    except Exception as error:
+        return NoVerdict(
+            f"{name} could not be built: {type(error).__name__}: {error}. Give the arguments that it needs with "
+            "--arg NAME=VALUE, or point at a function without arguments that returns it built."
+        )
+    if not callable(built.obj):
+        raise kinds.not_a_transformer(name, f"it gives a {type(built.obj).__name__}, which cannot be called")
+    return built
 
 
 def copied(built: Built) -> Any:

@@ -1,6 +1,7 @@
 """What a callable takes."""
 
 import inspect
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,7 @@ import torch
 from torch import nn
 
 from ..data.errors import NoVerdict
+from ..data.names import role
 from ..subject.modules import type_name
 
 REQUIRED = inspect.Parameter.empty
@@ -28,8 +30,18 @@ class Parameter:
     def boolean(self) -> bool:
         return isinstance(self.default, bool) or self.annotation == "bool"
 
+    def annotated_with(self, cls: type) -> bool:
+        return bool(re.search(rf"\b{cls.__name__}\b", self.annotation))
+
+
+def methods(obj: Any, wanted: str) -> list[str]:
+    """The names of its public methods that have this role."""
+    names = [name for name in dir(type(obj)) if not name.startswith("_") and role("method", name) == wanted]
+    return [name for name in names if callable(getattr(obj, name, None))]
+
 
 def entry_point(obj: Any, method: str = "") -> Any:
+    """The function that runs when it is called, whose signature tells the parameters."""
     if method:
         if not callable(getattr(obj, method, None)):
             raise NoVerdict(f"{type_name(obj)} has no method {method!r}. Correct the declaration.")
@@ -39,11 +51,8 @@ def entry_point(obj: Any, method: str = "") -> Any:
 
 def parameters(function: Any) -> list[Parameter]:
     """Its named parameters. torch's built-in operators have no signature, only a schema."""
-    if (
-        inspect.isbuiltin(function)
-        and str(function.__module__).startswith("torch")
-        and hasattr(torch.ops.aten, function.__name__)
-    ):
+    from_torch = inspect.isbuiltin(function) and str(function.__module__).startswith("torch")
+    if from_torch and hasattr(torch.ops.aten, function.__name__):
         schema = getattr(torch.ops.aten, function.__name__).default._schema
         return [
             Parameter(a.name, a.default_value if a.has_default_value() else REQUIRED, positional=not a.kwarg_only)
@@ -56,8 +65,18 @@ def parameters(function: Any) -> list[Parameter]:
     ]
 
 
-def takes_any(function: Any, kind: Any = inspect.Parameter.VAR_KEYWORD) -> bool:
-    return any(p.kind is kind for p in _signature(function))
+def constructor_parameters(maker: Any) -> list[Parameter]:
+    """Those of the base class, where a class only hands its keywords on."""
+    own = parameters(maker)
+    if own or not (isinstance(maker, type) and takes_any(maker)):
+        return own
+    base = next((base for base in maker.__mro__[1:] if "__init__" in vars(base)), object)
+    return [] if base in (nn.Module, object) else constructor_parameters(base)
+
+
+def takes_any(function: Any) -> bool:
+    """Whether it has `**kwargs`."""
+    return any(p.kind is p.VAR_KEYWORD for p in _signature(function))
 
 
 def _signature(function: Any) -> list[inspect.Parameter]:

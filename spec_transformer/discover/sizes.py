@@ -1,4 +1,4 @@
-"""The sizes at which targets are built."""
+"""The sizes and other values with which targets are built."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -48,3 +48,13 @@ USUAL: dict[str, Any] = {
     "flag": False,
     "device": "cpu",
 }
+
+
+def usual_scale(parameter: str, head_width: int) -> float:
+    """A temperature divides the scores, and a scale multiplies them."""
+    return head_width ** (0.5 if "temp" in parameter else -0.5)
+
+
+def is_fact(role: str, value: Any) -> bool:
+    """Whether the value can be what its name suggests: two roles are flags, and the others numbers."""
+    return isinstance(value, int | float) and isinstance(value, bool) == (role in ("causal", "batch_first"))

@@ -7,6 +7,7 @@ from typing import Any
 from torch import nn
 
 from ..data.names import role, says
+from ..subject.code import methods_of, names_used
 from .kinds import is_factory, takes_qkv
 from .signatures import parameters
 
@@ -19,34 +20,36 @@ def transformer_names(module: ModuleType) -> list[str]:
         if getattr(member, "__module__", None) == module.__name__ and getattr(member, "__name__", None) == name
     }
     classes = {name: cls for name, cls in own.items() if isinstance(cls, type) and issubclass(cls, nn.Module)}
-    mentions = {name: _mentions(cls) for name, cls in classes.items() if hasattr(cls, "forward")}
-    attending = {
-        name for name, used in mentions.items() if says("attention", name, *used) or says("transformer", name, *used)
-    }
-    for _ in classes:
-        attending |= {name for name, used in mentions.items() if used & attending}
-    found = attending | {name for name, cls in classes.items() if _is_small_part(name, cls.forward, parameters(cls))}
-    for name, function in own.items():
-        if (
-            inspect.isfunction(function)
-            and not is_factory(function)
-            and not says("padding", name)
-            and "mask" not in name
-        ):
-            found |= {name} if takes_qkv(parameters(function)) or _is_small_part(name, function, []) else set()
+    found = _attending(classes)
+    found |= {name for name, cls in classes.items() if _is_small_part(name, cls.forward) and _takes_only_sizes(cls)}
+    found |= {name for name, member in own.items() if inspect.isfunction(member) and _is_target_function(member)}
     return [name for name in own if name in found and not name.startswith("_")]
 
 
-def _mentions(cls: type) -> set[str]:
-    methods = [inspect.unwrap(member) for member in vars(cls).values() if inspect.isfunction(member)]
-    codes = [method.__code__ for method in methods]
-    codes += [inner for code in codes for inner in code.co_consts if inspect.iscode(inner)]
-    return {name for code in codes for name in code.co_names} | {base.__name__ for base in cls.__mro__[1:]}
+def _attending(classes: dict[str, type[nn.Module]]) -> set[str]:
+    """Those that mention attention, or a class that does."""
+    mentions = {
+        name: names_used(methods_of(cls).values()) | {base.__name__ for base in cls.__mro__}
+        for name, cls in classes.items()
+    }
+    found = {name for name, used in mentions.items() if says("attention", *used) or says("transformer", *used)}
+    while more := {name for name, used in mentions.items() if used & found} - found:
+        found |= more
+    return found
 
 
-def _is_small_part(name: str, function: Any, built_from: list[Any]) -> bool:
-    """A norm or a position encoding, and no wrapper of another module or helper of a few lines."""
-    if any(p.required and role("constructor", p.name) is None for p in built_from):
+def _is_target_function(function: Any) -> bool:
+    if is_factory(function) or says("helper", function.__name__):
         return False
+    return takes_qkv(parameters(function)) or _is_small_part(function.__name__, function)
+
+
+def _takes_only_sizes(cls: type) -> bool:
+    """A norm that must be given another module is a wrapper, such as PreNorm."""
+    return all(role("constructor", p.name) for p in parameters(cls) if p.required)
+
+
+def _is_small_part(name: str, function: Any) -> bool:
+    """A norm or a position encoding, with at most one argument of unknown meaning."""
     unnamed = [p for p in parameters(function) if p.required and p.name != "self" and role("call", p.name) is None]
-    return len(unnamed) <= 1 and (says("norm", name) or says("position", name)) and name != "rotate_half"
+    return len(unnamed) <= 1 and (says("norm", name) or says("position", name))

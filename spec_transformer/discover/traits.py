@@ -10,36 +10,48 @@ from dataclasses import replace
 import torch
 
 from ..data.names import says
-from ..primitives.loss import SHIFTS, loss_of, scoring, with_ignored
-from ..primitives.probing import precise, sites_in, traced
+from ..primitives.dependence import positions
+from ..primitives.graph import Trace
+from ..primitives.loss import loss_of, scoring
+from ..primitives.probing import fullest_trace, precise, probe_inputs, sites_in, traced
 from ..primitives.recover import recovered_weights
 from ..primitives.signals import position_signal
+from ..primitives.sites import Site
 from ..primitives.stream import is_norm, merges, placement
 from ..subject import Refused, Subject
-from ..subject.modules import type_name, weights
-from .roles import Signature, per_feature
-from .search import alike, attempt
+from ..subject.modules import attention_names, type_name, weights
+from .call.roles import Signature
+from .call.search import alike, attempt
+from .call.suppliers import per_feature
+from .sizes import USUAL
+
+UNSEEN_SOFTMAX = (
+    "Its softmax could not be followed, so its scale and heads were not checked. To check those, point at the function "
+    "that takes queries, keys and values."
+)
+LEAST_BIAS = 0.05  # a smaller step in the log of the weights, from one key to the next, is rounding
 
 
-def find_traits(subject: Subject, signature: Signature, names: list[str]) -> None:
+def find_traits(subject: Subject, signature: Signature, names: list[str]) -> list[str]:
+    """Complete the profile. Returns the notes that the reader must see."""
     profile = subject.profile
-    used = {*subject.convention.suppliers, *(slot.name for port in subject.ports for slot in port.slots)}
-    idle = [p.name for p in signature.having(None, "other", "bias", "condition", "table") if p.default is None]
-    if untried := [name for name in idle if name not in used]:
+    if untried := _untried(subject, signature):
         profile.note("untried", ", ".join(untried), "probed")
-    if subject.kind in ("model", "layer"):
+    if subject.layered:
         profile.note("output", "sequence", "probed")
     if "base" in subject.facts:
         profile.note("base", "free" if subject.facts.get("stretched") else float(subject.facts["base"]), "config")
+    notes = []
     if subject.kind == "norm":
         _norm_traits(subject, names)
     elif subject.kind == "attention-function":
         _function_traits(subject, signature, names)
     elif subject.kind != "position":
-        _module_traits(subject, names)
-    if "labels" in subject.convention.roles and subject.stream.tokens and not subject.pooled:
+        notes = _module_traits(subject, [*names, *attention_names(subject.modules)])
+    if subject.takes("labels") and subject.stream.tokens and not subject.pooled:
         with suppress(Refused):
             _loss_traits(precise(subject))
+    return notes
 
 
 def neutral_gain(subject: Subject) -> Subject:
@@ -47,14 +59,20 @@ def neutral_gain(subject: Subject) -> Subject:
     name = subject.convention.roles.get("gain", "")
     if subject.kind != "norm" or name not in subject.convention.suppliers:
         return subject
-    zeroed = replace(subject, convention=subject.convention.supplying(**{name: per_feature(0.0)}))
-    out = attempt(zeroed, subject.draw(subject.probe))
-    return zeroed if out is not None and out.any() and not alike(out, subject(subject.draw(subject.probe))) else subject
+    zeroed, inputs = subject.supplying({name: per_feature(0.0)}), probe_inputs(subject)
+    out = attempt(zeroed, inputs)
+    return zeroed if out is not None and out.any() and not alike(out, subject(inputs)) else subject
+
+
+def _untried(subject: Subject, signature: Signature) -> list[str]:
+    used = {*subject.convention.suppliers, *(slot.name for port in subject.ports for slot in port.slots)}
+    optional = [p.name for p in signature.having(None, "other", "bias", "condition", "table") if p.default is None]
+    return [name for name in optional if name not in used]
 
 
 def _norm_traits(subject: Subject, names: list[str]) -> None:
     """A LayerNorm with a gain and no shift may be an RMSNorm: T5 named it so, and much code follows."""
-    held, inputs = weights(subject.obj), subject.draw(subject.probe)
+    held, inputs = weights(subject.obj), probe_inputs(subject)
     if family := next((family for family in ("rms", "cosine") if says(family, *names)), None):
         subject.profile.note("norm", family, "name")
     elif says("layer_norm", *names):
@@ -64,67 +82,77 @@ def _norm_traits(subject: Subject, names: list[str]) -> None:
 
 
 def _function_traits(subject: Subject, signature: Signature, names: list[str]) -> None:
-    profile = subject.profile
-    profile.note(
-        "weights",
-        "other" if says("kernelised", *names) and not sites_in(subject, traced(subject)) else "softmax",
-        "name",
-    )
-    profile.note("scale", *(("free", "name") if says("cosine", *names) else ("sqrt", "name")))
-    cap = signature.first("soft_cap")
-    if cap_value := subject.facts.get("soft_cap") or (cap and (30.0 if cap.required else cap.default)):
-        profile.note("soft_cap", float(cap_value), "config")
-    inputs = subject.draw(subject.probe)
+    profile, inputs = subject.profile, probe_inputs(subject)
+    kernelised = says("kernelised", *names) and not sites_in(subject, traced(subject))
+    profile.note("weights", "other" if kernelised else "softmax", "name")
+    profile.note("scale", "free" if says("cosine", *names) else "sqrt", "name")
+    cap = subject.facts.get("soft_cap")
+    if not cap and (given := signature.first("soft_cap")):
+        cap = USUAL["soft_cap"] if given.required else given.default
+    if cap:
+        profile.note("soft_cap", float(cap), "config")
     if inputs.x.size(2) == 4:
         profile.note("grouped", attempt(subject, inputs.grouped(2)) is not None, "probed")
     with suppress(Refused):
-        flat = recovered_weights(subject, replace(inputs, x=torch.zeros_like(inputs.x)))[0]
-        steps = flat.log().diff(dim=-1)  # (H, Q, K - 1)
-        steps = steps.where(steps.isfinite(), torch.nan)
-        by_distance = (steps[:, 1:, 1:] - steps[:, :-1, :-1]).nan_to_num().abs().max() < 0.05
-        if says("rotary", *names) or "table" in subject.convention.roles:
+        biased = _biased_by_distance(subject)
+        if says("rotary", *names) or subject.takes("table"):
             profile.note("position", "rotary", "name")
-        profile.note("position", "bias" if by_distance and steps.nan_to_num().abs().max() > 0.05 else "none", "probed")
+        profile.note("position", "bias" if biased else "none", "probed")
 
 
-def _module_traits(subject: Subject, names: list[str]) -> None:
-    profile = subject.profile
-    trace = traced(subject, not subject.bare)
-    found = sites_in(subject, trace)
-    parts = [*names, *(name for module in subject.modules.values() if says("attention", name := type_name(module)))]
-    if not found and (says("kernelised", *parts) or not subject.bare):
-        profile.note("weights", "other", "name" if says("kernelised", *parts) else "probed")
-    if found:
-        stated = subject.facts.get("scale")
-        profile.note(
-            "scale",
-            *(
-                ("free", "name")
-                if says("cosine", *parts)
-                else ("sqrt", "name")
-                if stated is None
-                else (_factor(stated, found[0].head_width), "config")
-            ),
-        )
-    if trace is None:
-        return
-    profile.note("position", position_signal(trace, found, subject.probe.length), "probed")
-    norms = [type_name(span.module) for span in trace.spans if is_norm(span)]
-    if norms and not subject.bare and (where := placement(trace)):
-        profile.note("residual", where, "probed")
-    if subject.kind == "layer" and not merges(trace) and _skip_added_by_parent(subject.obj):
-        profile.note("residual", "none", "name")
-    heads, groups = subject.facts.get("heads", 0), subject.facts.get("kv_heads", math.inf)
-    seen = {
-        "grouped queries": groups < heads,
-        "attention sink": any(site.sink for site in found),
-        "soft cap": any(node.name == "tanh" for site in found for node in site.path),
-        "QK-norm": any(not node.product and node.parents for site in found for node in site.origin(site.queries)),
+def _biased_by_distance(subject: Subject) -> bool:
+    """Whether, with all queries zero, the weights differ from key to key, and alike for every query."""
+    inputs = probe_inputs(subject)
+    level = recovered_weights(subject, replace(inputs, x=torch.zeros_like(inputs.x)))[0]
+    steps = level.log().diff(dim=-1)  # (H, Q, K - 1)
+    steps = steps.where(steps.isfinite(), torch.nan)
+    along_diagonals = steps[:, 1:, 1:] - steps[:, :-1, :-1]
+    return bool(along_diagonals.nan_to_num().abs().max() < LEAST_BIAS < steps.nan_to_num().abs().max())
+
+
+def _module_traits(subject: Subject, names: list[str]) -> list[str]:
+    profile, trace = subject.profile, fullest_trace(subject)
+    sites = sites_in(subject, trace)
+    if sites:
+        _note_scale(subject, sites[0], names)
+    elif says("kernelised", *names):
+        profile.note("weights", "other", "name")
+    elif not subject.bare:
+        profile.note("weights", "other", "probed")
+    if trace is not None:
+        profile.note("position", position_signal(trace, sites, subject.probe.length), "probed")
+        if not subject.bare and any(map(is_norm, trace.spans)) and (where := placement(trace)):
+            profile.note("residual", where, "probed")
+        if subject.kind == "layer" and not merges(trace) and _skip_added_by_parent(subject.obj):
+            profile.note("residual", "none", "name")
+        if variants := _variants(subject, trace, sites):
+            profile.note("variants", ", ".join(variants), "probed")
+    return [] if sites or profile.stated("weights") else [UNSEEN_SOFTMAX]
+
+
+def _note_scale(subject: Subject, site: Site, names: list[str]) -> None:
+    """A constructor's `scale` is a factor or a divisor: the usual value in either sense, or 1, is the usual scale."""
+    stated = subject.facts.get("scale")
+    if says("cosine", *names):
+        subject.profile.note("scale", "free", "name")
+    elif stated is None:
+        subject.profile.note("scale", "sqrt", "name")
+    else:
+        usual = any(math.isclose(stated, site.head_width**power, rel_tol=1e-6) for power in (0, 0.5, -0.5))
+        subject.profile.note("scale", "sqrt" if usual else "free", "config")
+
+
+def _variants(subject: Subject, trace: Trace, sites: list[Site]) -> list[str]:
+    query_origins = [node for site in sites for node in site.origin(site.queries)]
+    shown = {
+        "grouped queries": subject.facts.get("kv_heads", math.inf) < subject.facts.get("heads", 0),
+        "attention sink": any(site.sink for site in sites),
+        "soft cap": any(site.capped for site in sites),
+        "QK-norm": any(node.parents and not node.product for node in query_origins),
         "experts": any(node.name == "topk" for node in trace.nodes),
-        "RMSNorm": says("rms", *norms),
+        "RMSNorm": any(is_norm(span) and says("rms", span.type_name) for span in trace.spans),
     }
-    if any(seen.values()):
-        profile.note("variants", ", ".join(name for name, shown in seen.items() if shown), "probed")
+    return [variant for variant, seen in shown.items() if seen]
 
 
 def _skip_added_by_parent(layer: object) -> bool:
@@ -135,25 +163,18 @@ def _skip_added_by_parent(layer: object) -> bool:
     return False
 
 
-def _factor(stated: float, head_width: int) -> float | str:
-    """A constructor's `scale` is a factor or a divisor: the usual value in either sense, or 1, is the usual scale."""
-    usual = stated == 1 or any(math.isclose(stated, head_width**power, rel_tol=1e-6) for power in (0.5, -0.5))
-    return "sqrt" if usual else "free"
-
-
 def _loss_traits(subject: Subject) -> None:
-    profile, inputs = subject.profile, subject.draw(subject.probe)
-    if subject(inputs).size(-1) <= max(subject.stream.tokens):
+    """Code may shift its labels or leave that to its caller, and may ignore the pad token or a negative label."""
+    profile, inputs = subject.profile, probe_inputs(subject)
+    if {"loss_shift", "ignored_label"} <= profile.keys() or subject(inputs).size(-1) <= max(subject.stream.tokens):
         return
-    found = scoring(subject, inputs, 0)
-    shift = next((shift for shift in SHIFTS[:2] if found.fits(shift)), 1)
-    shift = profile.note("loss_shift", shift, "probed")
+    scored = scoring(subject, inputs, seed=0)
+    shift = profile.note("loss_shift", 0 if scored.fits(0) and not scored.fits(1) else 1, "probed")
     if "ignore" in subject.facts:
         profile.note("ignored_label", subject.facts["ignore"], "config")
-    tail = (torch.arange(inputs.length) >= inputs.length - 3).expand(inputs.batch, -1)
-    for label in dict.fromkeys([subject.facts.get("pad", 0), -100, -1]):
+    for label in dict.fromkeys([subject.facts.get("pad", 0), USUAL["ignore"], -1]):
         with suppress(Refused):
-            labels, _, counted = with_ignored(found, shift, label, tail)
-            loss = loss_of(subject, inputs, labels)
-            if label < 0 or (found.fits(shift) and not alike(torch.tensor(loss), torch.tensor(counted))):
+            ignoring = scored.ignoring(shift, label, positions(inputs) >= inputs.length - 3)
+            loss = loss_of(subject, inputs, ignoring.labels)
+            if label < 0 or (scored.fits(shift) and not alike(torch.tensor(loss), torch.tensor(ignoring.counted))):
                 profile.note("ignored_label", label, "probed")

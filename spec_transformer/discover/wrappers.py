@@ -4,7 +4,7 @@ import textwrap
 
 from ..data.names import says
 from ..subject.modules import type_name, walk, weights
-from .build import Built
+from .construct import Built
 from .signatures import entry_point, parameters
 
 FUNCTION = """\

@@ -1,10 +1,13 @@
 """Agreement: two ways to compute one thing give the same numbers."""
 
+import math
 from collections.abc import Callable
 
+import numpy
 import torch
 from torch import Tensor
 
+from ..data.text import capitalised
 from ..subject import Inputs, Subject
 from ..subject.inputs import spread
 from .tolerance import MULTIPLE, floor, gap, largest, limit, response
@@ -18,38 +21,40 @@ def place(index: tuple[int, ...], shape: torch.Size) -> str:
 
 
 def worst(errors: Tensor) -> tuple[int, ...]:
-    index, flat = [], int(errors.argmax())
-    for size in reversed(errors.shape):
-        flat, rest = divmod(flat, size)
-        index.append(rest)
-    return tuple(reversed(index))
+    """The index of the largest."""
+    return tuple(map(int, numpy.unravel_index(int(errors.argmax()), errors.shape)))
+
+
+def only(x: Tensor, at: Tensor | None) -> Tensor:
+    """With zeros outside the places `at`, a mask over its leading axes."""
+    return x if at is None else x.where(spread(at, x), 0.0)
 
 
 def compare(
     got: Tensor, want: Tensor, what: str, dtype: torch.dtype, noise: Callable[[], float], at: Tensor | None = None
 ) -> None:
-    """Raise unless `got` is `want` up to rounding. `what` is a sentence's start, and may hold `{place}`."""
+    """Raise unless `got` is `want` up to rounding.
+
+    `what` is the start of the sentence that reports a difference, and may hold `{place}`. `noise` measures the error
+    that rounding can cause, where that may be more than one step.
+    """
     if got.shape != want.shape:
-        shapes = f"the shapes are {tuple(got.shape)} and {tuple(want.shape)}"
-        raise Violation(f"{what.format(place='the output')}: {shapes}.")
-    errors = gap(got, want)
-    if at is not None:
-        errors, want = errors.where(spread(at, errors), 0.0), want.where(spread(at, want), 0.0)
-    error = errors.max().item()
-    allowed = limit(error, floor(want, dtype), noise)
-    if error > allowed:
-        index = worst(errors)
-        seen, due = got[index].item(), want[index].item()
-        amount = f" by {error:.2g}; rounding explains {allowed:.0e}"
-        if error == torch.inf:
-            amount = f": it is {due if got[index].isfinite() else seen}"
-        start = what.format(place=place(index, errors.shape) if errors.ndim > 1 else "")
         raise Violation(
-            f"{start[0].upper()}{start[1:]}{amount}.",
-            spreads=True,
-            vague=error == torch.inf,
-            numbers=(seen, due, allowed),
+            f"{what.format(place='the output')}: the shapes are {tuple(got.shape)} and {tuple(want.shape)}."
         )
+    errors = only(gap(got, want), at)
+    error = errors.max().item()
+    allowed = limit(error, floor(only(want, at), dtype), noise)
+    if error <= allowed:
+        return
+    index = worst(errors)
+    seen, due = got[index].item(), want[index].item()
+    start = capitalised(what.format(place=place(index, errors.shape) if errors.ndim > 1 else ""))
+    if error == torch.inf:
+        message = f"{start}: it is {due if math.isfinite(seen) else seen}."
+    else:
+        message = f"{start} by {error:.2g}; rounding explains {allowed:.0e}."
+    raise Violation(message, spreads=True, vague=error == torch.inf, numbers=(seen, due, allowed))
 
 
 def expect_same(
@@ -59,7 +64,7 @@ def expect_same(
 
     def noise() -> float:
         moved = response(subject, inputs)
-        return largest(moved if at is None or moved.shape != got.shape else moved.where(spread(at, moved), 0.0))
+        return largest(only(moved, at) if moved.shape == got.shape else moved)
 
     compare(got, want, what, subject.dtype, noise, at)
 
@@ -68,10 +73,10 @@ def expect_unlike(
     subject: Subject, inputs: Inputs, got: Tensor, other: Tensor, seen: str, cause: str = "", root: bool = False
 ) -> None:
     """Two outputs of the subject differ by more than rounding explains."""
-    error = gap(got, other).max().item()
-    rounding = floor(other, subject.dtype)
+    error, rounding = gap(got, other).max().item(), floor(other, subject.dtype)
     allowed = MULTIPLE * rounding
-    if allowed < error < rounding**0.5 * largest(other) ** 0.5:
+    obvious = math.sqrt(rounding * largest(other))  # a difference in the first half of the digits
+    if allowed < error < obvious:
         allowed = MULTIPLE * max(rounding, largest(response(subject, inputs)))
     if error <= allowed:
         numbers = got.flatten()[-1].item(), other.flatten()[-1].item(), allowed

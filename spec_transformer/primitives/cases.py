@@ -13,37 +13,45 @@ from typing import Any
 
 from hypothesis import HealthCheck, Phase, Verbosity, find, settings
 from hypothesis import strategies as st
+from hypothesis.control import _current_build_context
 from hypothesis.errors import Flaky, NoSuchExample
 
 from ..data.case import Case
 from ..data.request import Effort
 from ..subject import Subject
 
-BOUNDARIES: dict[Effort, tuple[Case, ...]] = {
-    "quick": (Case(3, 7, 5, split=4, heads=4, width=16, option=0), Case(2, 19, 0, split=9, heads=2, width=8, option=1)),
-    "standard": (
-        Case(4, 4, 4, split=2, heads=4, width=4, option=2),  # equal sizes, where a wrong broadcast raises nothing
-        Case(1, 1, 1, split=1, heads=1, width=8, option=3),
-        Case(2, 33, 17, split=31, heads=2, width=24, option=4),
-        Case(1, 70, 0, split=40, heads=2, width=8, option=5),
-    ),
-    "deep": tuple(
-        Case(1 + i % 2, length, (0, length + 3)[i % 2], split=length - 1 - i, heads=2, width=width, option=i)
-        for i, (length, width) in enumerate(
-            [(63, 31), (64, 32), (127, 33), (257, 64), (513, 65), (1025, 16), (2049, 8)]
-        )
-    ),
-}
-TILE_EDGES = (  # for targets whose calls cost next to nothing
-    *(
-        Case(2, length, memory, split=length // 2, heads=4, width=width, option=6 + i)
-        for i, (length, memory, width) in enumerate([(16, 0, 32), (17, 0, 7), (5, 65, 64), (64, 0, 8), (131, 0, 10)])
-    ),
-    Case(1, 257, 0, split=129, heads=1, width=64, option=11),
+QUICK = (
+    Case(batch=3, length=7, memory=5, split=4, heads=4, width=16, option=0),  # no two sizes alike
+    Case(batch=2, length=19, memory=0, split=9, heads=2, width=8, option=1),
 )
-LONG = (  # for kernels; the first is cheap, and the second is what one that takes no second sequence gets
-    Case(1, 3, 4099, split=2, heads=2, width=128, option=0),
-    Case(1, 1031, 0, split=1025, heads=1, width=64, option=1),
+STANDARD = (
+    Case(batch=4, length=4, memory=4, split=2, heads=4, width=4, option=2),  # a wrong broadcast raises nothing here
+    Case(batch=1, length=1, memory=1, split=1, heads=1, width=8, option=3),
+    Case(batch=2, length=33, memory=17, split=31, heads=2, width=24, option=4),
+    Case(batch=1, length=70, memory=0, split=40, heads=2, width=8, option=5),
+)
+TILE_EDGES = (  # for targets whose calls cost next to nothing
+    Case(batch=2, length=16, memory=0, split=8, heads=4, width=32, option=6),
+    Case(batch=2, length=17, memory=0, split=8, heads=4, width=7, option=7),
+    Case(batch=2, length=5, memory=65, split=2, heads=4, width=64, option=8),
+    Case(batch=2, length=64, memory=0, split=32, heads=4, width=8, option=9),
+    Case(batch=2, length=131, memory=0, split=65, heads=4, width=10, option=10),
+    Case(batch=1, length=257, memory=0, split=129, heads=1, width=64, option=11),
+)
+KERNEL = (  # the first is cheap, and the second is for a kernel that takes no second sequence
+    Case(batch=1, length=3, memory=4099, split=2, heads=2, width=128, option=0),
+    Case(batch=1, length=1031, memory=0, split=1025, heads=1, width=64, option=1),
+)
+DEEP = (
+    Case(batch=1, length=63, memory=0, split=62, heads=2, width=31, option=0),
+    Case(batch=2, length=64, memory=67, split=62, heads=2, width=32, option=1),
+    Case(batch=1, length=127, memory=0, split=124, heads=2, width=33, option=2),
+    Case(batch=2, length=257, memory=260, split=253, heads=2, width=64, option=3),
+)
+LONG = (  # at deep effort, for the checks whose faults can wait for such lengths
+    Case(batch=1, length=513, memory=0, split=508, heads=2, width=65, option=4),
+    Case(batch=2, length=1025, memory=1028, split=1019, heads=2, width=16, option=5),
+    Case(batch=1, length=2049, memory=0, split=2042, heads=2, width=8, option=6),
 )
 DRAWN: dict[Effort, int] = {"quick": 0, "standard": 2, "deep": 16}
 SHRINK_CALLS = 40
@@ -53,14 +61,24 @@ _SETTINGS = settings(
 
 
 def _one_of(values: Sequence[Any]) -> st.SearchStrategy[Any]:
-    """Shrinks towards the first value."""
-    bits = st.tuples(*[st.booleans()] * (len(values) - 1).bit_length())
-    return bits.map(lambda drawn: values[min(sum(bit << i for i, bit in enumerate(drawn[::-1])), len(values) - 1)])
+    """Draws the index bit by bit, and so shrinks towards the first value."""
+
+    def pick(bits: tuple[bool, ...]) -> Any:
+        index = sum(bit << place for place, bit in enumerate(reversed(bits)))
+        return values[min(index, len(values) - 1)]
+
+    return st.tuples(*[st.booleans()] * (len(values) - 1).bit_length()).map(pick)
 
 
 def _cases(**choices: Sequence[int]) -> st.SearchStrategy[Case]:
     """Made of a tuple, since `fixed_dictionaries` draws integers to shuffle its keys."""
     return st.tuples(*map(_one_of, choices.values())).map(lambda drawn: Case(**dict(zip(choices, drawn, strict=True))))
+
+
+def _search(strategy: st.SearchStrategy[Case], condition: Callable[[Case], bool], seed: int, **chosen: Any) -> None:
+    """Let Hypothesis look for a case. It must not know of the user's own test, if we run in one, or it refuses."""
+    with _current_build_context.with_value(None), suppress(NoSuchExample, Flaky):
+        find(strategy, condition, settings=settings(_SETTINGS, **chosen), random=Random(seed))
 
 
 @cache
@@ -69,32 +87,36 @@ def _drawn(count: int, seed: int) -> list[Case]:
     strategy = _cases(
         length=range(2, 18), batch=range(1, 5), memory=range(16), split=range(1, 17), heads=(1, 2, 4, 6), width=(8, 12)
     )
-    generate = settings(_SETTINGS, max_examples=count + 1, phases=[Phase.generate])
 
     def keep(case: Case) -> bool:
         found.append(case)
         return False
 
-    with suppress(NoSuchExample):
-        find(strategy, keep, settings=generate, random=Random(seed))
-    return [replace(case, split=1 + case.split % (case.length - 1), option=6 + i) for i, case in enumerate(found[1:])]
+    _search(strategy, keep, seed, max_examples=count + 1, phases=[Phase.generate])
+    return [
+        replace(case, split=1 + case.split % (case.length - 1), option=option)
+        for option, case in enumerate(found[1:], start=len(QUICK + STANDARD))  # Hypothesis starts with the simplest
+    ]
 
 
 def _is_kernel(subject: Subject) -> bool:
     """Whether it is an attention function with the limits, the dtype or the device of a fused kernel."""
-    special = "head_widths" in subject.profile or subject.dtype.itemsize < 4 or subject.device.type != "cpu"
+    special = "head_widths" in subject.profile or subject.half or subject.device.type != "cpu"
     return subject.kind == "attention-function" and special
 
 
 def cases_for(subject: Subject, effort: Effort, seed: int, long_too: bool = True) -> list[Case]:
-    """The cases of one run. The first has sizes that are all different. `long_too` adds deep effort's longest."""
-    cheap, long = subject.kind in ("attention-function", "position"), _is_kernel(subject)
-    chosen = [*BOUNDARIES["quick"]]
+    """The cases of one run, each with a seed of its own."""
+    chosen = [*QUICK]
     if effort != "quick":
-        chosen += [*BOUNDARIES["standard"], *_drawn(DRAWN[effort], seed), *TILE_EDGES * cheap, *LONG * long]
+        chosen += [*STANDARD, *_drawn(DRAWN[effort], seed)]
+        if subject.kind in ("attention-function", "position"):
+            chosen += TILE_EDGES
+        if _is_kernel(subject):
+            chosen += KERNEL
     if effort == "deep":
-        chosen += BOUNDARIES["deep"][: None if long_too else 4]
-    return [replace(case, seed=100 * seed + i) for i, case in enumerate(chosen)]
+        chosen += DEEP + LONG if long_too else DEEP
+    return [replace(case, seed=100 * seed + number) for number, case in enumerate(chosen)]
 
 
 def shrink(case: Case, fit: Callable[[Case], Case], fails: Callable[[Case], bool]) -> Case:
@@ -102,7 +124,8 @@ def shrink(case: Case, fit: Callable[[Case], Case], fails: Callable[[Case], bool
     verdicts = {case: True}
 
     def upto(most: int, least: int = 1) -> list[int]:
-        near = {*range(least, 6), *(2**k + d for k in range(3, 14) for d in (0, 1))}
+        """The smallest sizes, and those at and just past a power of two."""
+        near = {*range(least, 6), *(2**power + past for power in range(3, 14) for past in (0, 1))}
         return [*sorted(value for value in near if value < most), most]
 
     def still_fails(smaller: Case) -> bool:
@@ -113,8 +136,6 @@ def shrink(case: Case, fit: Callable[[Case], Case], fails: Callable[[Case], bool
 
     sizes = {name: upto(getattr(case, name)) for name in ("batch", "length", "split", "heads")}
     smaller = _cases(**sizes, memory=upto(case.memory, 0), width=[case.width], option=[case.option], seed=[case.seed])
-    search = settings(_SETTINGS, max_examples=SHRINK_CALLS // 2, phases=[Phase.generate, Phase.shrink])
-    with suppress(NoSuchExample, Flaky):
-        find(smaller, still_fails, settings=search, random=Random(0))
+    _search(smaller, still_fails, seed=0, max_examples=SHRINK_CALLS // 2, phases=[Phase.generate, Phase.shrink])
     failing = [tried for tried, failed in verdicts.items() if failed]
     return min(failing, key=lambda c: (c.length, c.batch, c.memory, c.heads, c.split))

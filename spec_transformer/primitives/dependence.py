@@ -6,12 +6,14 @@ import torch
 from torch import Tensor
 
 from ..data.results import Picture
+from ..data.text import capitalised
 from ..subject import Inputs, Subject
 from .agreement import expect_same, place, worst
 from .tolerance import MULTIPLE, floor, gap
 from .violation import Violation
 
-RETRIES = 3
+RETRIES = 3  # further changes that are tried before an output counts as unmoved
+CELLS = {(False, False): ".", (False, True): "X", (True, False): "o", (True, True): "#"}  # (expected, observed)
 
 
 def movement(before: Tensor, after: Tensor, axes: int = 2) -> Tensor:
@@ -21,7 +23,7 @@ def movement(before: Tensor, after: Tensor, axes: int = 2) -> Tensor:
 
 def faintest(subject: Subject, out: Tensor) -> float:
     """The smallest change that counts as influence. In 16 bits one key among many moves an output by an ulp or so."""
-    return floor(out, subject.dtype) if subject.dtype.itemsize >= 4 else 0.0
+    return 0.0 if subject.half else floor(out, subject.dtype)
 
 
 class Influence:
@@ -38,24 +40,24 @@ class Influence:
         return (at.any(1, keepdim=True) if self.subject.pooled else at).to(self.before.device)
 
     def expect_still(self, at: Tensor) -> None:
+        """None of these outputs moves."""
         expect_same(self.subject, self.inputs, self.after, self.before, f"{self.what} moved {{place}}", self._rows(at))
 
     def expect_moved(self, at: Tensor) -> None:
         """Each of these outputs moves, on this change or on one of a few more."""
-        still, after = self._rows(at), self.after
-        for attempt in range(1, RETRIES + 2):
+        still, least = self._rows(at), faintest(self.subject, self.before)
+        for attempt in range(1 + RETRIES):
+            after = self.subject(self.change(attempt)) if attempt else self.after
             moved = movement(self.before, after, at.ndim)
-            if (broken := still & (moved == torch.inf)).any():
-                self.expect_still(broken)
-            still = still & (moved <= faintest(self.subject, self.before))
+            if (broken := still & (moved == torch.inf)).any():  # a NaN is no influence
+                expect_same(self.subject, self.inputs, after, self.before, f"{self.what} moved {{place}}", broken)
+            still = still & (moved <= least)
             if not still.any():
                 return
-            if attempt <= RETRIES:
-                after = self.subject(self.change(attempt))
         index = worst(still.int())
-        value = self.before[index].flatten()[0].item(), after[index].flatten()[0].item()
-        seen = f"{self.what[0].upper()}{self.what[1:]} did not move {place(index, still.shape)}."
-        raise Violation(seen, numbers=(*value, faintest(self.subject, self.before)), must_differ=True, vague=True)
+        numbers = self.before[index].flatten()[0].item(), after[index].flatten()[0].item(), least
+        seen = f"{capitalised(self.what)} did not move {place(index, still.shape)}."
+        raise Violation(seen, numbers=numbers, must_differ=True, vague=True)
 
 
 def influence(
@@ -70,7 +72,12 @@ def everywhere(inputs: Inputs, memory: bool = False) -> Tensor:
 
 
 def positions(inputs: Inputs, memory: bool = False) -> Tensor:
+    """(B, T): each position's index."""
     return torch.arange(inputs.length_of(memory)).expand(inputs.batch, -1)
+
+
+def first_sample(inputs: Inputs, memory: bool = False) -> Tensor:
+    return everywhere(inputs, memory) & (torch.arange(inputs.batch) == 0)[:, None]
 
 
 def strengths(subject: Subject, inputs: Inputs, memory: bool = False) -> Tensor:
@@ -85,10 +92,10 @@ def strengths(subject: Subject, inputs: Inputs, memory: bool = False) -> Tensor:
 
 
 def picture(expected: Tensor, observed: Tensor, axes: str = "rows: outputs, columns: inputs") -> Picture:
-    def rows(want: Tensor, got: Tensor) -> list[str]:
-        return [
-            "".join(".Xo#"[2 * w + g] for w, g in zip(*row, strict=True))
-            for row in zip(want.tolist(), got.tolist(), strict=True)
-        ]
+    """Of two boolean matrices."""
 
-    return Picture(axes, rows(expected, expected), rows(expected, observed))
+    def rows(got: Tensor) -> list[str]:
+        pairs = torch.stack([expected, got], dim=-1).tolist()
+        return ["".join(CELLS[due, seen] for due, seen in row) for row in pairs]
+
+    return Picture(axes, rows(expected), rows(observed))

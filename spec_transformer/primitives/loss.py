@@ -1,91 +1,96 @@
 """Reading a language model's loss: which logits it scores against which label."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from ..subject import Inputs, Refused, Subject
-from ..subject.convention import float_tensors
+from ..subject.nested import float_tensors
 
-SHIFTS = (1, 0, 2, -1)
+CHANGED_POSITIONS = (0, 1, 2, -2, -1, 0, -1)  # both ends, where a shift shows, dealt to the samples in turn
+LEAST_SMOOTHING = 0.005  # a smaller estimate is the error of the measurement
 
 
 def loss_of(subject: Subject, inputs: Inputs, labels: Tensor) -> float:
-    scalars = [
-        tensor for tensor in float_tensors(subject.run(replace(inputs, labels=labels)).raw) if tensor.numel() == 1
-    ]
+    returned = float_tensors(subject.run(replace(inputs, labels=labels)).raw)
+    scalars = [tensor for tensor in returned if tensor.numel() == 1]
     if not scalars:
         raise Refused("given labels, it returns no loss")
     return scalars[0].item()
 
 
-def token_losses(logits: Tensor, labels: Tensor, shift: int) -> tuple[Tensor, Tensor]:
-    """Per label: the cross-entropy of the logits `shift` places before it, and whether there are any."""
-    scored = torch.arange(labels.size(1), device=labels.device) - shift
-    exists = ((scored >= 0) & (scored < labels.size(1))).expand_as(labels)
-    losses = -logits.double().log_softmax(-1).roll(shift, 1).gather(-1, labels.clamp(min=0)[..., None])[..., 0]
-    return losses * exists, exists
+class Ignoring(NamedTuple):
+    labels: Tensor  # with some set to the label that is to be ignored
+    left_out: float  # the loss if those are left out
+    counted: float  # the loss if they count as tokens
 
 
 @dataclass(frozen=True)
 class Scoring:
     """How the loss answers when one label changes. Unlike the loss, this is blind to smoothing and side terms."""
 
-    logits: Tensor
+    log_probabilities: Tensor
     labels: Tensor
     loss: float
-    changed: list[Tensor]
-    answers: Tensor
+    changed: list[Tensor]  # the labels, each time with another one changed
+    answers: Tensor  # how far the loss moved each time
     rounding: float
 
-    def expected(self, shift: int) -> Tensor:
-        usual = token_losses(self.logits, self.labels, shift)[0].sum()
-        return torch.stack([token_losses(self.logits, labels, shift)[0].sum() - usual for labels in self.changed]).cpu()
-
-    def weight(self, shift: int) -> float:
-        """What one token counts for in the loss."""
-        expected = self.expected(shift)
-        return float(expected @ self.answers / (expected @ expected).clamp(min=1e-300))
-
-    def misfit(self, shift: int) -> float:
-        weight = self.weight(shift)
-        return float((self.answers - weight * self.expected(shift)).abs().max()) if weight > 0 else torch.inf
-
     def fits(self, shift: int) -> bool:
-        return self.misfit(shift) <= self.rounding
+        """Whether position t is scored against label t + shift."""
+        weight = self._weight(shift)
+        return weight > 0 and float((self.answers - weight * self._expected(shift)).abs().max()) <= self.rounding
+
+    def ignoring(self, shift: int, label: int, where: Tensor) -> Ignoring:
+        labels = self.labels.masked_fill(where.to(self.labels.device), label)
+        scored = self._scored(shift)
+        weight, count = self._weight(shift), int(scored.sum())
+        summed = weight * count > 2 or (count <= 2 and abs(weight - 1) < abs(weight * count - 1))
+        smoothing = 1 - (weight if summed else weight * count)
+        smoothing = smoothing if smoothing > LEAST_SMOOTHING else 0.0
+        uniform = -self.log_probabilities.roll(shift, 1).mean(-1)
+
+        def total(labels: Tensor, kept: Tensor) -> float:
+            losses = ((1 - smoothing) * self._losses(labels, shift) + smoothing * uniform)[kept]
+            return float(losses.sum() if summed else losses.mean())
+
+        side_terms = self.loss - total(self.labels, scored)
+        left_out = total(self.labels, scored & (labels != label))
+        return Ignoring(labels, side_terms + left_out, side_terms + total(labels, scored))
+
+    def _scored(self, shift: int) -> Tensor:
+        """Per label: whether there are logits `shift` places before it."""
+        source = torch.arange(self.labels.size(1), device=self.labels.device) - shift
+        return ((source >= 0) & (source < self.labels.size(1))).expand_as(self.labels)
+
+    def _losses(self, labels: Tensor, shift: int) -> Tensor:
+        """Per label: the cross-entropy of those logits."""
+        picked = self.log_probabilities.roll(shift, 1).gather(-1, labels.clamp(min=0)[..., None])[..., 0]
+        return -picked * self._scored(shift)
+
+    def _expected(self, shift: int) -> Tensor:
+        """The answers of a plain sum of cross-entropies."""
+        usual = self._losses(self.labels, shift).sum()
+        return torch.stack([self._losses(labels, shift).sum() - usual for labels in self.changed]).cpu()
+
+    def _weight(self, shift: int) -> float:
+        """What one token counts for in the loss, by least squares."""
+        expected = self._expected(shift)
+        return float(expected @ self.answers / (expected @ expected).clamp(min=torch.finfo(torch.float64).tiny))
 
 
 def scoring(subject: Subject, inputs: Inputs, seed: int) -> Scoring:
     generator = torch.Generator().manual_seed(seed)
     labels = subject.stream.other_than(inputs.x, generator)
     others = subject.stream.other_than(labels, generator)
-    spots = dict.fromkeys(
-        (i % inputs.batch, position % inputs.length) for i, position in enumerate((0, 1, 2, -2, -1, 0, -1))
-    )
+    spots = [(turn % inputs.batch, position % inputs.length) for turn, position in enumerate(CHANGED_POSITIONS)]
     changed = []
-    for spot in spots:
+    for spot in dict.fromkeys(spots):
         changed.append(labels.clone())
         changed[-1][spot] = others[spot]
     loss = loss_of(subject, inputs, labels)
     answers = torch.tensor([loss_of(subject, inputs, other) - loss for other in changed], dtype=torch.float64)
-    return Scoring(subject(inputs), labels, loss, changed, answers, 16 * torch.finfo(subject.dtype).eps * abs(loss))
-
-
-def with_ignored(found: Scoring, shift: int, label: int, ignored: Tensor) -> tuple[Tensor, float, float]:
-    """Labels with some set to `label`, the loss if those are left out, and the loss if they count as tokens."""
-    labels = found.labels.masked_fill(ignored.to(found.labels.device), label)
-    usual, exists = token_losses(found.logits, found.labels, shift)
-    uniform = -found.logits.double().log_softmax(-1).roll(shift, 1).mean(-1) * exists
-    weight, count = found.weight(shift), int(exists.sum())
-    summed = weight * count > 2 or (count <= 2 and abs(weight - 1) < abs(weight * count - 1))
-    smoothing = 1 - weight * (1 if summed else count)
-    smoothing = smoothing if smoothing > 0.005 else 0.0
-
-    def total(losses: Tensor, kept: Tensor) -> float:
-        mixed = ((1 - smoothing) * losses + smoothing * uniform)[kept]
-        return float(mixed.sum() if summed else mixed.mean())
-
-    side_terms = found.loss - total(usual, exists)
-    counted = token_losses(found.logits, labels, shift)[0]
-    return labels, side_terms + total(usual, exists & (labels != label)), side_terms + total(counted, exists)
+    rounding = 16 * torch.finfo(subject.dtype).eps * abs(loss)  # 8 steps, for each of the two losses in an answer
+    return Scoring(subject(inputs).double().log_softmax(-1), labels, loss, changed, answers, rounding)

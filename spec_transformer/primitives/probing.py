@@ -6,19 +6,19 @@ import torch
 
 from ..data.case import Case
 from ..subject import Inputs, Refused, Subject
+from .graph import Trace
 from .sites import Site, sites
-from .trace import Trace, record
+from .trace import record
 from .violation import Inapplicable, Untestable
 
 
 def precise(subject: Subject) -> Subject:
     """The subject in float32 at least, if it runs so: structure is the same in every dtype, and easier to read."""
-    if subject.dtype.itemsize >= 4 or "dtype" in subject.profile:
-        return subject
-    return subject.cast(torch.float32)
+    return subject.cast(torch.float32) if subject.half and "dtype" not in subject.profile else subject
 
 
 def probe_inputs(subject: Subject, cross: bool = False, case: Case | None = None) -> Inputs:
+    """Inputs at the probe's sizes, from the case's seed."""
     return subject.draw(replace(subject.probe, seed=(case or subject.probe).seed), cross)
 
 
@@ -36,9 +36,14 @@ def traced(subject: Subject, cross: bool = False, case: Case | None = None) -> T
     return subject.once(("trace", cross, (case or subject.probe).seed), make)
 
 
+def fullest_trace(subject: Subject, case: Case | None = None) -> Trace | None:
+    """The recorded call that runs the most of the target: a layer is given a memory, and an attention attends to x."""
+    return traced(subject, not subject.bare, case)
+
+
 def trace_of(subject: Subject, case: Case) -> Trace:
-    """The recorded call that runs the most of the target."""
-    trace = traced(subject, not subject.bare, case)
+    """For a check, which cannot do without."""
+    trace = fullest_trace(subject, case)
     if trace is None:
         raise Untestable("the target raises an exception while its operations are recorded")
     return trace
@@ -49,7 +54,8 @@ def sites_in(subject: Subject, trace: Trace | None) -> list[Site]:
 
 
 def sites_of(subject: Subject, case: Case) -> list[Site]:
-    found = sites_in(subject, traced(subject, not subject.bare, case))
+    """For a check, which does not apply without."""
+    found = sites_in(subject, fullest_trace(subject, case))
     if not found:
         raise Inapplicable("no softmax attention can be seen in it")
     return found

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, replace
 
-import torch
 from torch import Tensor
 
 from ..subject import Inputs, Subject
+from ..subject.routes import causal_if_possible, distances
 from .dependence import strengths
 from .sites import sites
 from .trace import record
@@ -15,13 +15,14 @@ WIDEST = 96  # a wider window would need more calls than a verdict in seconds al
 
 @dataclass(frozen=True)
 class Reach:
+    """What one attention reads."""
+
     reads: Tensor  # (queries, keys)
     part: str | None = None
 
     @property
     def distances(self) -> Tensor:
-        positions = torch.arange(len(self.reads))
-        return positions[:, None] - positions
+        return distances(len(self.reads))
 
     @property
     def back(self) -> int:
@@ -37,6 +38,7 @@ class Reach:
 
     @property
     def band(self) -> Tensor:
+        """What it would read, if every query reached as far as the farthest."""
         return (self.distances <= self.back) & (-self.distances <= self.ahead)
 
     def in_blocks(self, size: int) -> bool:
@@ -45,18 +47,20 @@ class Reach:
 
 
 def window_inputs(subject: Subject, seed: int) -> Inputs | None:
-    """A sequence well past the window, if the target takes one."""
+    """A sequence well past the window, if the target takes one. It is causal if the target is meant to be."""
     window = subject.profile.value("window") or 4
     case = subject.fit(replace(subject.probe, batch=1, length=3 * window + 3, seed=seed))
-    return subject.draw(case) if window + 2 < case.length and window <= WIDEST else None
+    if window > WIDEST or case.length <= window + 2:
+        return None
+    inputs = subject.draw(case)
+    return causal_if_possible(subject, inputs) if subject.profile.value("causal") else inputs
 
 
 def reaches(subject: Subject, inputs: Inputs) -> list[Reach]:
     """One for each self-attention, read from its weights; where those cannot be seen, one from the whole target."""
-    if subject.kind in ("layer", "model"):
-        seen = [(site, site.matrix(level=True)) for site in sites(record(subject, inputs)) if "x" in site.keys.sources]
-        square = (inputs.length, inputs.length)
-        found = [Reach((w > 0).any(0).cpu(), site.softmax.module) for site, w in seen if w.shape[1:] == square]
-        if found or subject.kind == "model":
-            return found
+    if subject.layered:
+        own = [site for site in sites(record(subject, inputs)) if site.reads_own_sequence]
+        square = [site for site in own if site.is_square(inputs.length)]
+        if square or subject.kind == "model":
+            return [Reach((site.matrix(level=True) > 0).any(0).cpu(), site.softmax.module) for site in square]
     return [Reach((strengths(subject, inputs) > 0).any(0))]

@@ -1,5 +1,6 @@
 """Recovering the weights of any attention function, fused or not, by giving it one-hot values."""
 
+import math
 from dataclasses import replace
 
 import torch
@@ -17,7 +18,8 @@ def recovered_weights(subject: Subject, inputs: Inputs) -> Tensor:
     batch, keys, heads, width = values.shape
 
     def columns(size: int) -> Tensor:
-        identity = torch.eye(keys, -(-keys // size) * size).to(values)
+        """With values of this width, each call gives the weights of that many keys."""
+        identity = torch.eye(keys, math.ceil(keys / size) * size).to(values)
         blocks = [block[None, :, None].expand(batch, -1, heads, -1) for block in identity.split(size, dim=-1)]
         outs = [subject(replace(inputs, values=block)) for block in blocks]
         if any(out.size(-1) != size for out in outs):

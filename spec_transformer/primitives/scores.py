@@ -1,14 +1,18 @@
 """Measurements on one attention site, made by replaying it with chosen numbers."""
 
+import math
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from .sites import Site, between
-from .trace import Node
+from .graph import Node
+from .sites import Site
+from .tolerance import MULTIPLE
 
 STEP = 1 / 8  # small enough to stay on the straight part of a soft cap
+DIGITS = 1e-3  # a scale is printed, and so declared, to four digits
+MASKED = 1e3  # a score or bias of this size was put there by a mask
 
 
 @dataclass(frozen=True)
@@ -16,78 +20,70 @@ class Scale:
     factor: float
     error: float
 
+    def near(self, factor: float) -> bool:
+        """Within its error, or the digits that are printed."""
+        return math.isclose(self.factor, factor, rel_tol=DIGITS, abs_tol=MULTIPLE * self.error)
+
 
 def visible(logits: Tensor) -> Tensor:
     """The entries that no mask has pushed out of range."""
-    return logits.abs() < 1e3
+    return logits.abs() < MASKED
 
 
 def measure_scale(site: Site) -> Scale | None:
     """With every query and key feature set to c, a score is factor * d * c^2 plus terms of lower degree.
 
-    That holds wherever the factor is applied, and rotation leaves it true on the diagonal. None if the scores are not
-    quadratic in c, as under cosine attention, or if the factor is learned.
+    That holds wherever the factor is applied, and rotation leaves it true on the diagonal. Second differences in c
+    give the factor twice over, and so its error. None if the scores are not quadratic in c, as under cosine attention,
+    or if the factor is learned.
     """
-    origins = [*site.origin(site.queries), *site.origin(site.keys)]
-    steps = [
-        node
-        for start in origins
-        for node in between(site.trace, start, site.logits)
-        if node.free & start.bit or node in site.path
-    ]
-    scaling = [
-        p for node in steps if "mul" in node.name or "div" in node.name for p in node.parents if not node.product
-    ]
-    if any(node.name == "normalize" for node in origins) or any(p.learned and not p.sources for p in scaling):
+    origins = site.origin(site.queries, site.keys)
+    if any(node.name == "normalize" for node in origins) or _learns_scale(site, origins):
         return None
-    logits = [
-        site.trace.replay(site.logits, {node: torch.full_like(node.value, i * STEP) for node in origins}).double()
-        for i in range(4)
-    ]
-    shown = torch.stack([visible(each) for each in logits]).all(0)
-    if not shown.any():
+
+    def logits_with(c: float) -> Tensor:
+        return site.trace.replay(site.logits, {node: torch.full_like(node.value, c) for node in origins}).double()
+
+    logits = torch.stack([logits_with(i * STEP) for i in range(4)])
+    logits = logits[:, visible(logits).all(0)]
+    if not logits.numel():
         return None
-    bends = [
-        (a - 2 * b + c)[shown] * site.log_base / (2 * STEP**2 * site.head_width) for a, b, c in (logits[:3], logits[1:])
-    ]
-    top = bends[0].abs().argmax()
-    first, second = bends[0][top].item(), bends[1][top].item()
-    rounding = (
-        torch.finfo(site.logits.value.dtype).eps * logits[3][shown].abs().max().item() / (STEP**2 * site.head_width)
-    )
+    unit = STEP**2 * site.head_width
+    factors = logits.diff(n=2, dim=0) * site.log_base / (2 * unit)
+    first, second = factors[:, factors[0].abs().argmax()].tolist()
+    rounding = torch.finfo(site.logits.value.dtype).eps * logits[-1].abs().max().item() / unit
     error = abs(first - second) + 2 * rounding
     return Scale(first, error) if error < abs(first) / 10 else None
 
 
-def logits_at(site: Site, product: float) -> Tensor:
-    """What the softmax would get, were every product of a query and a key this number."""
-    return with_scores(site, torch.full_like(site.scores.node.value, product), site.logits)
+def _learns_scale(site: Site, origins: list[Node]) -> bool:
+    steps = [
+        node
+        for start in origins
+        for node in site.trace.between(start, site.logits)
+        if start.passes_to(node) or node in site.path
+    ]
+    scalings = [node for node in steps if ("mul" in node.name or "div" in node.name) and not node.product]
+    return any(factor.learned for node in scalings for factor in node.constants)
 
 
 def gain_to(site: Site, score: float) -> float:
     """The raw product that makes a score of this size."""
-    zero, one = logits_at(site, 0.0), logits_at(site, 1.0)
+    zero, one = site.logits_at(0.0), site.logits_at(1.0)
     slope = (one - zero)[visible(zero)].abs()
     return score / (slope.max().item() * site.log_base) if slope.numel() and slope.max() > 0 else score
 
 
-def with_scores(site: Site, raw: Tensor, target: Node | None = None) -> Tensor:
-    """The weights, or another later tensor, had the product of queries and keys been `raw`."""
-    return site.trace.replay(target or site.weights, {site.scores.node: raw})
-
-
 def same_at_every_position(site: Site, generator: torch.Generator) -> dict[Node, Tensor]:
     """Replacements that give every token one query and one key, before any rotation."""
-    origins = [*site.origin(site.queries), *site.origin(site.keys)]
     return {
-        node: torch.randn(node.value.size(-1), generator=generator).to(node.value).expand_as(node.value)
-        for node in origins
+        node: torch.randn(node.shape[-1], generator=generator).to(node.value).expand(node.shape)
+        for node in site.origin(site.queries, site.keys)
     }
 
 
 def score_matrices(site: Site, replaced: dict[Node, Tensor]) -> Tensor:
     """The raw products as (rows, queries, keys)."""
     raw = site.trace.replay(site.scores.node, replaced)
-    axes = site.scores.in_result(site.query_side), site.scores.in_result(1 - site.query_side)
-    ordered = raw.movedim(axes, (-2, -1))
+    ordered = raw.movedim((site.operands["queries"].lands, site.operands["keys"].lands), (-2, -1))
     return ordered.reshape(-1, *ordered.shape[-2:])

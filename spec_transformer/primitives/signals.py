@@ -3,34 +3,20 @@
 import torch
 from torch import Tensor
 
-from .sites import Site, between
-from .trace import Node, Trace
-
-_ORDERED = frozenset(
-    [
-        "conv1d",
-        "conv2d",
-        "cumsum",
-        "cumprod",
-        "roll",
-        "flip",
-        "pad",
-        "unfold",
-        "lstm",
-        "gru",
-        "fft",
-        "fft2",
-        "avg_pool1d",
-        "tril",
-        "triu",
-    ]
-)
-_SUMS, _MULTIPLES = ("add", "iadd", "radd"), ("mul", "imul", "rmul")
+from .graph import Node, Trace, bits
+from .scores import visible
+from .sites import Site
 
 
-def constants(node: Node) -> list[Node]:
-    """Its operands that do not depend on the input."""
-    return [parent for parent in node.parents if not parent.sources]
+def position_signal(trace: Trace, sites: list[Site], length: int) -> str:
+    """Read from the operations, so that the checks on behaviour do not decide whether they apply."""
+    if any(rotates(site, operand) for site in sites for operand in (site.queries, site.keys)):
+        return "rotary"
+    if tables := added_tables(trace, sites, (length, length + 1, length + 2)):  # with up to two tokens put in front
+        return "learned" if tables[0][1].learned else "sinusoid"
+    if any(map(_adds_bias, sites)):
+        return "bias"
+    return "other" if any(_tells_order(node, length) for node in trace.nodes if node.sources) else "none"
 
 
 def varies(x: Tensor) -> bool:
@@ -39,60 +25,47 @@ def varies(x: Tensor) -> bool:
 
 def rotates(site: Site, operand: Node) -> bool:
     """Whether queries or keys are multiplied by a table of sines on their way to the scores."""
-    steps = [node for start in site.origin(operand) for node in between(site.trace, start, operand)]
-    tables = [table for node in steps if node.name in _MULTIPLES for table in constants(node)]
-    return any(
-        varies(table.value)
-        and table.value.ndim > 1
-        and table.value.dtype != torch.bool
-        and (_is_wave(site.trace, table))
-        for table in tables
-    )
+    factors = [table for node in site.steps_to(operand) if node.does("multiplication") for table in node.constants]
+    return any(_is_wave(site.trace, table) for table in factors)
+
+
+def rotating(sites: list[Site]) -> list[Site]:
+    """The self-attentions that rotate queries or keys which still lie at their tokens' places."""
+    own = [site for site in sites if not (site.cross or site.displaced(site.queries))]
+    return [site for site in own if rotates(site, site.queries) or rotates(site, site.keys)]
 
 
 def _is_wave(trace: Trace, table: Node) -> bool:
-    """Computed by sin or cos, complex, or stored: then its values lie in [-1, 1] and are not all whole."""
-    if table.value.is_complex() or any(node.name in ("sin", "cos") for node in trace.among(table.free)):
+    """Computed by sin or cos, complex, or stored: then its values lie near [-1, 1] and are not all whole."""
+    values = table.value
+    if values.ndim < 2 or values.dtype == torch.bool or not varies(values):
+        return False
+    if values.is_complex() or any(node.does("wave") for node in trace.among(table.free)):
         return True
     derived = table.learned or any(node.sources for node in trace.among(table.ancestors))  # as a quantiser's steps are
-    return not derived and bool(table.value.abs().max() <= 1.5 and (table.value % 1 != 0).any())
+    return not derived and bool(values.abs().max() <= 1.5 and (values % 1 != 0).any())
 
 
 def added_tables(trace: Trace, sites: list[Site], lengths: tuple[int, ...]) -> list[tuple[Node, Node]]:
     """The sums, and their constant operands, that add one vector per position before any attention."""
-    attended = sum(site.scores.node.bit for site in sites)
-    return [
-        (node, table)
-        for node in trace.nodes
-        if node.name in _SUMS and node.sources and not node.ancestors & attended and node.value.is_floating_point()
-        for table in constants(node)
-        if table.value.ndim > 1
-        and table.value.size(-1) == node.value.size(-1)
-        and set(table.value.shape[:-1]) & set(lengths)
-        if varies(table.value.flatten(0, -2).diff(dim=0))
-    ]
+    attended = bits(site.scores.node for site in sites)
+
+    def by_position(table: Node, total: Node) -> bool:
+        fits = len(table.shape) > 1 and table.shape[-1] == total.shape[-1] and set(table.shape[:-1]) & set(lengths)
+        return bool(fits) and varies(table.value.flatten(0, -2).diff(dim=0))
+
+    sums = [node for node in trace.nodes if node.does("addition") and node.sources and node.value.is_floating_point()]
+    early = [total for total in sums if not total.ancestors & attended]
+    return [(total, table) for total in early for table in total.constants if by_position(table, total)]
 
 
-def position_signal(trace: Trace, sites: list[Site], length: int) -> str:
-    """Read from the operations, so that the checks on behaviour do not decide whether they apply."""
-    if any(rotates(site, operand) for site in sites for operand in (site.queries, site.keys)):
-        return "rotary"
-    if tables := added_tables(trace, sites, (length, length + 1, length + 2)):
-        return "learned" if tables[0][1].learned else "sinusoid"
-    biases = [
-        table.value
-        for site in sites
-        for node in site.path
-        if node.name in (*_SUMS, "sub", "isub")
-        for table in constants(node)
-    ]
-    if any(varies(bias[bias.abs() < 1e3]) for bias in biases):
-        return "bias"
-    for node in (node for node in trace.nodes if node.sources):
-        tables_by_position = [
-            t.value for t in constants(node) if length in t.value.shape and t.value.dtype != torch.bool
-        ]
-        shifted = node.name in ("cat", "stack") and any(length - 1 in parent.value.shape for parent in node.parents)
-        if node.name in _ORDERED or shifted or any(varies(t[t.abs() < 1e3]) for t in tables_by_position):
-            return "other"
-    return "none"
+def _adds_bias(site: Site) -> bool:
+    terms = [term.value for node in site.path if node.does("addition", "subtraction") for term in node.constants]
+    return any(varies(term[visible(term)]) for term in terms)
+
+
+def _tells_order(node: Node, length: int) -> bool:
+    """Whether it is an operation along the sequence, a shift by one, or uses numbers that differ by position."""
+    shifts = node.does("concatenation") and any(length - 1 in parent.shape for parent in node.parents)
+    tables = [table.value for table in node.constants if length in table.shape and table.value.dtype != torch.bool]
+    return node.does("ordered") or shifts or any(varies(table[visible(table)]) for table in tables)

@@ -5,134 +5,151 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from ..data.names import says
-from .trace import Node, Trace
+from ..subject.modules import is_named_norm
+from .graph import Node, Trace
+from .products import Operand, Product, mixers
 from .violation import Violation
-
-NORMALISERS = frozenset(["layer_norm", "rms_norm", "group_norm", "batch_norm", "instance_norm", "normalize"])
-_RESTYLING = frozenset(
-    [
-        "getitem",
-        "view",
-        "reshape",
-        "unsqueeze",
-        "expand",
-        "repeat",
-        "to",
-        "bool",
-        "float",
-        "clone",
-        "invert",
-        "logical_not",
-    ]
-)
-_EXPONENTIALS = frozenset(["softmax", "exp", "exp2"])
-
-
-@dataclass(frozen=True)
-class Product:
-    """A product of two tensors over one axis, with each operand's axes by label, as in einsum."""
-
-    node: Node
-    left: Node
-    right: Node
-    labels: tuple[str, str, str]
-
-    @classmethod
-    def of(cls, node: Node) -> "Product | None":
-        operands = node.parents[-2:]
-        if not node.product or not all(operand.sources for operand in operands):
-            return None
-        ranks = [operands[0].value.ndim, operands[1].value.ndim, node.value.ndim]
-        if node.name == "einsum" and len(node.parents) == 2 and "->" in str(node.args[0]):
-            terms = node.args[0].replace(" ", "").replace("->", ",").split(",")
-        elif node.name in ("matmul", "mm", "bmm") and min(ranks) >= 2:
-            terms = ["...ik", "...kj", "...ij"]
-        else:
-            return None
-        left, right, out = (
-            term.replace("...", "0123456789"[10 - (rank - len(term) + 3) :])
-            for term, rank in zip(terms, ranks, strict=True)
-        )
-        return cls(node, operands[0], operands[1], (left, right, out))
-
-    def side(self, operand: Node) -> int:
-        return 0 if operand is self.left else 1
-
-    def summed(self, side: int) -> int:
-        """The axis of an operand that is summed over."""
-        return max((i for i, label in enumerate(self.labels[side]) if label not in self.labels[2]), default=-1)
-
-    def own(self, side: int) -> int:
-        """The last axis that only this operand brings to the result: its positions."""
-        mine, other, out = self.labels[side], self.labels[1 - side], self.labels[2]
-        return max((i for i, label in enumerate(mine) if label in out and label not in other), default=-1)
-
-    def in_result(self, side: int) -> int:
-        return self.labels[2].index(self.labels[side][self.own(side)])
 
 
 @dataclass(frozen=True)
 class Site:
-    trace: Trace
-    scores: Product  # queries by keys
-    softmax: Node  # or the exp of a hand-written one
-    mix: Product  # weights by values
-    weights: Node
+    """One attention: scores = queries by keys, weights = softmax(scores), mix = weights by values."""
 
-    @property
-    def values(self) -> Node:
-        return self.mix.right if self.weights is self.mix.left else self.mix.left
+    trace: Trace
+    scores: Product
+    softmax: Node  # or the exp of a hand-written one
+    mix: Product
+    weighting: Operand  # the weights, as a factor of `mix`
+
+    # Its tensors
 
     @cached_property
-    def query_side(self) -> int:
-        """The queries are the first operand, unless the weights are summed over that one's positions."""
-        aligned = self.weights.value.shape == self.scores.node.value.shape and not self.reordered
-        one_sequence = self.scores.left.sources == self.scores.right.sources
-        return int(aligned and not one_sequence and self.key_axis == self.scores.in_result(0))
+    def operands(self) -> dict[str, Operand]:
+        """The queries are the first factor of the scores, unless the weights are summed over that one's positions."""
+        left, right = self.scores.left, self.scores.right
+        aligned = self.weights.shape == self.scores.node.shape and not self.transposed
+        swapped = aligned and left.node.sources != right.node.sources and self.key_axis == left.lands
+        queries, keys = (right, left) if swapped else (left, right)
+        return {"queries": queries, "keys": keys, "values": self.mix.other(self.weighting)}
 
     @property
     def queries(self) -> Node:
-        return (self.scores.left, self.scores.right)[self.query_side]
+        return self.operands["queries"].node
 
     @property
     def keys(self) -> Node:
-        return (self.scores.right, self.scores.left)[self.query_side]
+        return self.operands["keys"].node
 
     @property
-    def key_axis(self) -> int:
-        """Of the weights."""
-        return self.mix.summed(self.mix.side(self.weights))
+    def values(self) -> Node:
+        return self.operands["values"].node
 
     @property
-    def head_width(self) -> int:
-        return self.scores.left.value.size(self.scores.summed(0))
-
-    @property
-    def cross(self) -> bool:
-        return "x" in self.queries.sources and "x" not in self.keys.sources
+    def weights(self) -> Node:
+        return self.weighting.node
 
     @cached_property
     def path(self) -> list[Node]:
         """The operations from the scores to the weights."""
-        return between(self.trace, self.scores.node, self.weights)
+        return self.trace.between(self.scores.node, self.weights)
 
     @property
-    def reordered(self) -> bool:
-        return any(node.name in ("transpose", "permute", "mT", "T", "t", "movedim", "swapaxes") for node in self.path)
+    def after_softmax(self) -> list[Node]:
+        return self.trace.between(self.softmax, self.weights)
 
     @cached_property
     def logits(self) -> Node:
         """The scores as the softmax gets them, before any maximum is subtracted or sink appended."""
         node = self.softmax.parents[0]
-        while node.name in ("sub", "isub", "cat", "to", "float") and node is not self.scores.node:
-            carriers = [parent for parent in node.parents if parent.free & self.scores.node.bit]
-            if not carriers or (node.name in ("sub", "isub") and len(carriers) < 2):
+        while (
+            node.does("subtraction", "cast") or node.name in ("cat", "log_softmax")
+        ) and node is not self.scores.node:
+            carriers = [parent for parent in node.parents if self.scores.node.passes_to(parent)]
+            if len(carriers) < (2 if node.does("subtraction") else 1):  # a maximum comes from the scores too
                 break
             node = carriers[0]
         return node
+
+    @cached_property
+    def context(self) -> Node:
+        """The mixed values as they are handed on: to the next product, or out of the module."""
+        mixed = self.mix.node
+        fed = (parent for node in self.trace.nodes[mixed.index + 1 :] if node.product for parent in node.live)
+        return next(filter(mixed.passes_to, fed), None) or next(filter(mixed.passes_to, self.trace.returned), mixed)
+
+    @property
+    def mask(self) -> Node | None:
+        """The operation that made the last mask which these scores meet, ahead of any cast, slice or inversion."""
+        tables = [table for node in self.path for table in node.constants if table.value.unique().numel() == 2]
+        node = tables[-1] if tables else None
+        while node and node.does("mask_conversion") and node.parents:
+            node = node.parents[0]
+        return node
+
+    def origin(self, *operands: Node) -> list[Node]:
+        """The projections or norms whose results become these operands, or the inputs themselves."""
+        normed = {node for span in self.trace.spans if is_named_norm(span.module) for node in span.returned}
+        found = []
+        for operand in operands:
+            todo, starts = [operand], []
+            for node in todo:
+                if node.product or node.does("norm") or node in normed or not node.live or node.name == "embedding":
+                    starts.append(node)
+                else:
+                    todo += [parent for parent in dict.fromkeys(node.live) if parent not in todo]
+            found += sorted(starts, key=lambda node: node.index)
+        return found
+
+    def steps_to(self, operand: Node) -> list[Node]:
+        """The operations from its origin to the operand."""
+        return [node for start in self.origin(operand) for node in self.trace.between(start, operand)]
+
+    # Its axes
+
+    @property
+    def key_axis(self) -> int:
+        """Of the weights."""
+        return self.weighting.summed
+
+    def time_axis(self, name: str) -> int:
+        """Of the "queries", "keys" or "values"."""
+        return self.operands[name].summed if name == "values" else self.operands[name].own
+
+    @property
+    def head_width(self) -> int:
+        return self.scores.left.node.shape[self.scores.left.summed]
+
+    # Its variant
+
+    @property
+    def cross(self) -> bool:
+        return "x" in self.queries.sources and "x" not in self.keys.sources
+
+    @property
+    def reads_own_sequence(self) -> bool:
+        return "x" in self.keys.sources
+
+    @property
+    def transposed(self) -> bool:
+        return any(node.does("transposition") for node in self.path)
+
+    @property
+    def capped(self) -> bool:
+        return any(node.name == "tanh" for node in self.path)
+
+    @property
+    def by_hand(self) -> bool:
+        """Whether its softmax is spelt out with exp."""
+        return self.softmax.name != "softmax"
+
+    @property
+    def unshifted(self) -> bool:
+        """Whether exp is taken of the scores as they are, with no maximum subtracted."""
+        return self.by_hand and self.logits is self.softmax.parents[0]
 
     @property
     def log_base(self) -> float:
@@ -141,9 +158,9 @@ class Site:
     @property
     def deferred(self) -> bool:
         """Whether the division by the sum comes after the values, as in an online softmax."""
-        later = between(self.trace, self.softmax, self.weights)
-        unnormalised = self.softmax.name != "softmax" and not any("div" in n.name or len(n.live) > 1 for n in later)
-        return unnormalised and not any(node.name in ("log_softmax", "logsumexp") for node in self.path)
+        if not self.by_hand or any(node.does("log_softmax") for node in self.path):
+            return False
+        return not any("div" in node.name or len(node.live) > 1 for node in self.after_softmax)
 
     @property
     def sink(self) -> bool:
@@ -153,105 +170,64 @@ class Site:
     @property
     def reweighted(self) -> bool:
         """Whether learned numbers or other activations act on the weights after the softmax."""
-        after = between(self.trace, self.softmax, self.weights)
-        return any(
-            p.learned and p.value.is_floating_point() and not p.ancestors & self.scores.node.bit
-            for n in after
-            for p in n.parents
-        )
-
-    def origin(self, operand: Node) -> list[Node]:
-        """The projections or norms whose results become this operand, or the inputs themselves."""
-        norms = [span for span in self.trace.spans if "norm" in type(span.module).__name__.lower()]
-        normed = {node for span in norms for node in span.returned}
-        found: set[Node] = set()
-        todo, seen = [operand], {operand}
-        while todo:
-            node = todo.pop()
-            if node.product or node.name in NORMALISERS or node in normed or not node.live or node.name == "embedding":
-                found.add(node)
-            else:
-                todo += [parent for parent in node.live if parent not in seen]
-                seen.update(node.live)
-        return sorted(found, key=lambda node: node.index)
+        others = [other for node in self.after_softmax for other in node.parents if not self.scores.node.feeds(other)]
+        return any(other.learned and other.value.is_floating_point() for other in others)
 
     def displaced(self, operand: Node) -> bool:
         """Whether a convolution or a router moves tokens, on purpose, between their projection and this operand."""
-        origins = self.origin(operand)
-        steps = [node for start in origins for node in between(self.trace, start, operand)]
-        steps += origins if len(origins) > 1 else []  # a lone convolution is the projection itself
-        spans = [span for span in self.trace.spans if says("convolution", type(span.module).__name__)]
-        return any(n.name in ("conv1d", "index_add") or any(n in span for span in spans) for n in steps)
+        steps, origins = self.steps_to(operand), self.origin(operand)
+        if len(origins) > 1:  # a lone convolution is the projection itself
+            steps += origins
+        convolutions = [span for span in self.trace.spans if says("convolution", span.type_name)]
+        return any(node.does("displacement") or any(node in span for span in convolutions) for node in steps)
 
-    @cached_property
-    def context(self) -> Node:
-        """The mixed values as they are handed on: to the next product, or out of the module."""
-        mixed = self.mix.node
-        for node in self.trace.nodes[mixed.index + 1 :]:
-            carriers = [parent for parent in node.live if parent.free & mixed.bit]
-            if carriers and node.product:
-                return carriers[0]
-        return next((node for node in self.trace.returned if node.free & mixed.bit), mixed)
+    # Its weights
 
-    @property
-    def mask(self) -> Node | None:
-        """The operation that made the last mask which these scores meet, ahead of any cast, slice or inversion."""
-        tables = [p for node in self.path for p in node.parents if not p.sources and p.value.unique().numel() == 2]
-        node = tables[-1] if tables else None
-        while node and node.name in _RESTYLING and node.parents:
-            node = node.parents[0]
-        return node
+    def with_scores(self, raw: Tensor | float, target: Node | None = None) -> Tensor:
+        """The weights, or another later tensor, had the products of queries and keys been `raw`."""
+        scores = self.scores.node
+        return self.trace.replay(target or self.weights, {scores: torch.as_tensor(raw, dtype=scores.value.dtype)})
+
+    def logits_at(self, product: float) -> Tensor:
+        """What the softmax would get, were every product of a query and a key this number."""
+        return self.with_scores(product, self.logits)
+
+    def matrix(self, level: bool = False) -> Tensor:
+        """The weights as (rows, queries, keys); with `level`, had all products of queries and keys been 0."""
+        weights = self.with_scores(0.0) if level else self.weights.value
+        ordered = weights.movedim((self.weighting.own, self.key_axis), (-2, -1))
+        return ordered.reshape(-1, *ordered.shape[-2:])
+
+    def is_square(self, length: int) -> bool:
+        """Whether it has one weight for each pair of that many positions."""
+        return self.weights.shape[self.weighting.own] == self.weights.shape[self.key_axis] == length
 
     def violation(self, seen: str, cause: str = "", at: Node | None = None, **more: Any) -> Violation:
         return Violation(seen, cause, part=self.softmax.module, where=(at or self.softmax).where, **more)
 
-    def matrix(self, level: bool = False) -> Tensor:
-        """The weights as (rows, queries, keys); with `level`, had all products of queries and keys been 0."""
-        zeros = {self.scores.node: self.scores.node.value.new_zeros(self.scores.node.value.shape)}
-        weights = self.trace.replay(self.weights, zeros) if level else self.weights.value
-        side = self.mix.side(self.weights)
-        ordered = weights.movedim((self.mix.own(side), self.key_axis), (-2, -1))
-        return ordered.reshape(-1, *ordered.shape[-2:])
-
-
-def between(trace: Trace, start: Node, end: Node) -> list[Node]:
-    """The nodes after `start` on its paths to `end`."""
-    return [
-        n for n in trace.nodes[start.index + 1 : end.index + 1] if n.ancestors & start.bit and n.bit & end.ancestors
-    ]
-
-
-def mixers(trace: Trace) -> list[Node]:
-    """The products of two activations."""
-    return [
-        node
-        for node in trace.nodes
-        if node.product and len(node.live) > 1 and all(p.sources for p in node.parents[-2:])
-    ]
-
 
 def sites(trace: Trace) -> list[Site]:
     products = [product for node in mixers(trace) if (product := Product.of(node))]
-    found = []
-    for softmax in (node for node in trace.nodes if node.name in _EXPONENTIALS):
-        size = softmax.value.numel()
-        scores = [
-            p
-            for p in products
-            if p.node.bit & softmax.free and p.node.value.numel() <= size and min(p.own(0), p.own(1)) >= 0
-        ]
-        scores = [
-            p
-            for p in scores
-            if not any(softmax.bit != n.bit and n.name in _EXPONENTIALS for n in between(trace, p.node, softmax))
-        ]
-        mixes = [
-            (p, side)
-            for p in products
-            for side in (p.left, p.right)
-            if side.free & softmax.bit and 2 * side.value.numel() >= size
-        ]
-        if scores and mixes and mixes[0][0].own(mixes[0][0].side(mixes[0][1])) >= 0:
-            first = scores[0] if softmax.name == "softmax" else scores[-1]
-            found.append(Site(trace, first, softmax, *mixes[0]))
-    return found
+    candidates = (_site(trace, node, products) for node in trace.nodes if node.does("exponential"))
+    return [site for site in candidates if site]
+
+
+def _site(trace: Trace, softmax: Node, products: list[Product]) -> Site | None:
+    """The attention around a softmax or exp, if one product leads to it and another takes its result."""
+    size = softmax.value.numel()
+
+    def gives_scores(product: Product) -> bool:
+        pairwise = product.left.own >= 0 and product.right.own >= 0
+        if not (pairwise and product.node.passes_to(softmax) and product.node.value.numel() <= size):
+            return False
+        return not any(node.does("exponential") for node in trace.between(product.node, softmax)[:-1])
+
+    def holds_weights(operand: Operand) -> bool:
+        return softmax.passes_to(operand.node) and 2 * operand.node.value.numel() >= size  # less a sink's columns
+
+    scores = list(filter(gives_scores, products))
+    mixes = [(mix, operand) for mix in products for operand in (mix.left, mix.right) if holds_weights(operand)]
+    if not (scores and mixes and mixes[0][1].own >= 0):
+        return None
+    # The running maximum of an online softmax brings in the scores of earlier tiles. Its own are the last.
+    return Site(trace, scores[0] if softmax.name == "softmax" else scores[-1], softmax, *mixes[0])

@@ -1,15 +1,14 @@
 """Measured tolerances: a small multiple of what rounding alone can do."""
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..subject import Inputs, Refused, Subject
-from ..subject.parts import hookable
-from ..subject.subject import Call
+from ..subject import Call, Inputs, Refused, Subject
+from ..subject.parts import hookable, hooked
 
 MULTIPLE = 8
 
@@ -20,6 +19,11 @@ def gap(a: Tensor, b: Tensor) -> Tensor:
     return (a - b).abs().nan_to_num(torch.inf, torch.inf).masked_fill(a == b, 0.0)
 
 
+def finite_gap(a: Tensor, b: Tensor) -> Tensor:
+    """|a - b|, and 0 where either is not finite."""
+    return gap(a, b).nan_to_num(0.0, 0.0)
+
+
 def largest(x: Tensor) -> float:
     """The largest finite magnitude."""
     return x.detach().abs().nan_to_num(0.0, 0.0).max().item() if x.numel() else 0.0
@@ -28,6 +32,11 @@ def largest(x: Tensor) -> float:
 def floor(x: Tensor, dtype: torch.dtype) -> float:
     """One rounding step at the magnitude of `x`."""
     return torch.finfo(dtype).eps * max(largest(x), torch.finfo(dtype).tiny)
+
+
+def beyond_rounding(change: Tensor, x: Tensor, dtype: torch.dtype) -> Tensor:
+    """Where a change of `x` is more than a few rounding steps."""
+    return change > MULTIPLE * floor(x, dtype)
 
 
 def nudge(x: Tensor, eps: float, generator: torch.Generator) -> Tensor:
@@ -42,27 +51,25 @@ def response(subject: Subject, inputs: Inputs, run: Callable[[Subject, Inputs], 
     """How far each output moves when the inputs, and the result of every innermost module, are off by one ulp."""
     eps, generator = torch.finfo(subject.dtype).eps, torch.Generator().manual_seed(0)
 
-    def shake(module: Any, args: Any, out: Any) -> Any:
+    def shake(path: str, module: Any, args: Any, kwargs: Any, out: Any) -> Tensor | None:
         return nudge(out, eps, generator) if isinstance(out, Tensor) else None
 
-    @contextmanager
-    def shaken(call: Call) -> Iterator[None]:
-        with ExitStack() as stack:
-            for module in hookable(call.subject).values():
-                if not module._modules and module is not call.subject.obj:
-                    stack.enter_context(module.register_forward_hook(shake))
-            yield
+    def shaking(call: Call) -> AbstractContextManager[None]:
+        innermost = {path: module for path, module in hookable(call.subject).items() if path and not module._modules}
+        return hooked(innermost, leave=shake)
 
     calm = run(subject, inputs)
-    if largest(gap(run(subject, inputs), calm)) > MULTIPLE * floor(calm, subject.dtype):
+    if beyond_rounding(finite_gap(run(subject, inputs), calm), calm, subject.dtype).any():
         return torch.zeros_like(calm)  # an erratic target must not widen its own tolerance
     try:
-        noisy = [run(subject.under(shaken), inputs.map(lambda t: nudge(t, eps, generator))) for _ in range(2)]
+        noisy = [run(subject.under(shaking), inputs.map(lambda t: nudge(t, eps, generator))) for _ in range(2)]
     except Refused:
         return torch.zeros_like(calm)
-    return torch.stack([gap(out, calm) for out in noisy]).nan_to_num(0.0, 0.0).amax(0)
+    return torch.stack([finite_gap(out, calm) for out in noisy]).amax(0)
 
 
 def limit(error: float, rounding: float, measure: Callable[[], float]) -> float:
     """The largest error that rounding explains. The costly measurement is made only if the floor does not do."""
-    return MULTIPLE * (rounding if error <= MULTIPLE * rounding or error == torch.inf else max(rounding, measure()))
+    if MULTIPLE * rounding < error < torch.inf:
+        rounding = max(rounding, measure())
+    return MULTIPLE * rounding

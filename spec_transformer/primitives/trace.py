@@ -1,255 +1,191 @@
-"""Intervention: record every operation of a call as a graph, then replay a stretch of it with something replaced.
+"""Intervention: record every operation of a call as a graph, so that any stretch can be replayed with other numbers.
 
 Fused attention is unfolded into plain operations as it is recorded, so one analysis serves every implementation.
 A recorded call takes another code path than a plain one: verdicts about paths never rest on it.
 """
 
 import sys
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from ..subject import Inputs, Subject
-from ..subject.convention import float_tensors
+from ..subject import Call, Inputs, Subject
+from ..subject.inputs import SEQUENCES
 from ..subject.modules import held, is_plumbing, join
-from ..subject.parts import hookable
-from ..subject.subject import Call, refusals
-from .unfold import UNFOLDED
+from ..subject.nested import float_tensors
+from ..subject.parts import hookable, hooked
+from .graph import OPERATIONS, Node, Redo, Span, Trace, Values
+from .unfold import UNFOLDED, summed_product
 
-PRODUCTS = frozenset(
-    [
-        "linear",
-        "matmul",
-        "rmatmul",
-        "mm",
-        "bmm",
-        "addmm",
-        "einsum",
-        "tensordot",
-        "conv1d",
-        "conv2d",
-        "conv3d",
-        "grouped_mm",
-        "lstm",
-        "gru",
-    ]
-)
-_SHAPE_DONORS = frozenset(
-    ["to", "type_as", "expand_as", "view_as", "reshape_as"]
-)  # only the first operand's content counts
 _NOT_USER_CODE = (str(Path(torch.__file__).parent), str(Path(__file__).parent), "einops")
 
 
-@dataclass(eq=False)
-class Node:
-    """One tensor. Sets of nodes are bit masks over their indices."""
-
-    index: int
-    name: str  # of the operation; for a tensor that was there before, its path, if it has one
-    value: Tensor
-    parents: tuple["Node", ...] = ()
-    redo: Callable[[Mapping["Node", Tensor]], Tensor] | None = None
-    args: tuple[Any, ...] = ()  # with nodes in place of tensors
-    kwargs: Mapping[str, Any] = field(default_factory=dict)
-    sources: frozenset[str] = frozenset()  # the inputs whose content reaches it: x, keys, values
-    ancestors: int = 0  # with itself
-    free: int = 0  # the ancestors that reach it through no matrix product
-    learned: bool = False  # a trainable weight is among its ancestors
-    written: bool = False  # made in place, in its first operand
-    module: str = ""
-    where: tuple[str, int] | None = None
-
-    @property
-    def bit(self) -> int:
-        return 1 << self.index
-
-    @property
-    def product(self) -> bool:
-        return self.name in PRODUCTS and len(self.parents) > 1
-
-    @property
-    def live(self) -> list["Node"]:
-        """The operands that depend on the input."""
-        return [parent for parent in self.parents if parent.sources]
+def record(subject: Subject, inputs: Inputs, seed: int = 0) -> Trace:
+    recorder = Recorder()
+    subject.under(recorder.recording).run(inputs, seed)
+    return recorder.trace
 
 
-@dataclass
-class Span:
-    """One call of a module: the nodes made in it, and those that it was given and returned."""
-
-    path: str
-    module: nn.Module
-    start: int
-    given: list[Node]
-    stop: int = 0
-    returned: list[Node] = field(default_factory=list)
-
-    def __contains__(self, node: Node) -> bool:
-        return self.start <= node.index < self.stop
-
-    @property
-    def keeps_shape(self) -> bool:
-        return bool(self.given and self.returned) and self.given[0].value.shape == self.returned[0].value.shape
+class _Seen(NamedTuple):
+    tensor: Tensor  # held so that its id is not used again
+    node: Node
+    version: int  # torch counts the writes to a tensor and to all that shares its memory
 
 
-class Trace(TorchFunctionMode):
+class Recorder(TorchFunctionMode):
+    """Fills `trace` during a call that is made under `recording`."""
+
     def __init__(self) -> None:
         super().__init__()
-        self.nodes: list[Node] = []
-        self.spans: list[Span] = []
-        self.returned: list[Node] = []
-        self._known: dict[int, tuple[Tensor, Node, int]] = {}
-        self._names: dict[int, str] = {}
+        self.trace = Trace()
+        self._seen: dict[int, _Seen] = {}  # by the tensor's id
+        self._paths: dict[int, str] = {}  # of the modules' tensors, by id
         self._open: list[Span] = []
 
-    def among(self, bits: int) -> list[Node]:
-        return [self.nodes[i] for i, digit in enumerate(reversed(bin(bits))) if digit == "1"]
+    @contextmanager
+    def recording(self, call: Call) -> Iterator[None]:
+        for role in SEQUENCES:
+            if isinstance(tensor := call.arguments.get(call.subject.convention.roles.get(role, "")), Tensor):
+                self._node(tensor, role)
+        modules = hookable(call.subject)
+        for path, module in modules.items():
+            for name, tensor in held(module).items():
+                self._paths.setdefault(id(tensor), join(path, name))
+        with hooked(modules, self._enter, self._leave), self:
+            yield
+        self.trace.returned = self._nodes(call.raw)
 
-    def replay(self, target: Node, replaced: Mapping[Node, Tensor]) -> Tensor:
-        """What `target` would have been, had these nodes held other values."""
-        values = {node: torch.empty_like(node.value).copy_(value) for node, value in replaced.items()}
-        changed = sum(node.bit for node in replaced)
-        first = min(node.index for node in replaced)
-        with refusals(), torch.no_grad():
-            for node in self.nodes[first : target.index + 1]:
-                if node.bit & target.ancestors and node.ancestors & changed and node not in values and node.redo:
-                    values[node] = node.redo(values)
-        return values.get(target, target.value)
+    def _enter(self, path: str, module: nn.Module, args: Any, kwargs: Any) -> None:
+        given = self._nodes([args, list(kwargs.values())])
+        self._open.append(Span(path, module, len(self.trace.nodes), given))
+
+    def _leave(self, path: str, module: nn.Module, args: Any, kwargs: Any, out: Any) -> None:
+        span = self._open.pop()
+        span.returned = self._nodes(out)
+        span.stop = len(self.trace.nodes)
+        self.trace.spans.append(span)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if func in UNFOLDED:
             with self:
                 return UNFOLDED[func](*args, **kwargs)
-        raw = getattr(func, "__name__", "")
-        name = getattr(func.__self__, "__name__", "") if raw == "__get__" else raw.strip("_")
-        if raw == "__get__" and name not in ("T", "mT", "H", "mH", "data", "real", "imag"):
+        name = _operation(func)
+        if name is None:
             return func(*args, **kwargs)
-        held_args, held_kwargs = _map(args, Tensor, self._node), _map(kwargs, Tensor, self._node)
+        if name == "sum" and (factors := self._factors(args[0] if args else None)):
+            with self:
+                product = summed_product(factors[0], factors[1], *args[1:], **kwargs)
+            if product is not None:
+                return product
+        operands = _map(args, Tensor, self._node), _map(kwargs, Tensor, self._node)
         first = args[0] if args and isinstance(args[0], Tensor) else None
         version = _version(first)
         result = func(*args, **kwargs)
-        wrote = first is not None and (_version(first) != version or raw == "__setitem__")
-        outputs = [first] if wrote else result if isinstance(result, tuple | list) else [result]
-        for position, out in enumerate(outputs):
-            if isinstance(out, Tensor) and (wrote or out is not first):
-                pick = position if isinstance(result, tuple | list) else None
-                node = self._add(name, out, held_args, held_kwargs, _redo(func, held_args, held_kwargs, pick, wrote))
-                node.written = wrote
-                if wrote and out._base is not None and id(out._base) in self._known:
-                    self._written_through(out, node)
+        if first is not None and (_version(first) != version or name == "setitem"):
+            node = self._add(name, first, _redo_in_place(func, *operands), *operands)
+            node.written = True
+            self._write_through(first, node)
+            return result
+        several = isinstance(result, tuple | list)
+        for index, out in enumerate(result if several else [result]):
+            if isinstance(out, Tensor) and out is not first:
+                self._add(name, out, _redo(func, *operands, index if several else None), *operands)
         return result
 
-    def _add(self, name: str, out: Tensor, args: Any, kwargs: Any, redo: Any) -> Node:
+    def _factors(self, tensor: Tensor | None) -> list[Tensor]:
+        """The two activations that were multiplied to give this tensor, if it was made so."""
+        seen = self._seen.get(id(tensor))
+        if seen is None or not seen.node.does("multiplication") or len(seen.node.live) != 2:
+            return []
+        for factor in seen.node.live:  # the target may have dropped its own tensors, so the recorded ones stand in
+            self._seen[id(factor.value)] = _Seen(factor.value, factor, _version(factor.value))
+        return [factor.value for factor in seen.node.live]
+
+    def _add(self, name: str, out: Tensor, redo: Redo, args: Any, kwargs: Any) -> Node:
+        """The node for an operation's result."""
         parents: list[Node] = []
-        _map((args, kwargs), Node, parents.append)
-        if name.endswith("_like") or name.startswith("new_"):
-            parents = []
-        elif name in _SHAPE_DONORS:
-            parents = parents[:1]
-        node = Node(len(self.nodes), name, out.detach().clone(), tuple(parents), redo, args, kwargs)
-        node.ancestors = node.free = node.bit
-        for parent in parents:
-            node.ancestors |= parent.ancestors
-            node.learned |= parent.learned
-            if out.dtype != torch.bool:
-                node.sources |= parent.sources
-                node.free |= 0 if node.product else parent.free
-        if name == "addmm":
-            node.free |= parents[0].free
+        if not (name.endswith("_like") or name.startswith("new_")):
+            _map((args, kwargs), Node, parents.append)
+        if name in OPERATIONS["imitation"]:
+            del parents[1:]
+        node = Node(len(self.trace.nodes), name, out.detach().clone(), tuple(parents), redo, args, kwargs)
         node.module = next((span.path for span in reversed(self._open) if not is_plumbing(span.module)), "")
-        frame = sys._getframe(2)
-        while frame.f_back and any(part in frame.f_code.co_filename for part in _NOT_USER_CODE):
-            frame = frame.f_back
-        node.where = frame.f_code.co_filename, frame.f_lineno
-        self.nodes.append(node)
-        self._known[id(out)] = out, node, _version(out)
+        node.where = _users_line()
+        return self._keep(out, node)
+
+    def _keep(self, tensor: Tensor, node: Node) -> Node:
+        self.trace.nodes.append(node)
+        self._seen[id(tensor)] = _Seen(tensor, node, _version(tensor))
         return node
 
     def _node(self, tensor: Tensor, source: str = "") -> Node:
-        _, node, version = self._known.get(id(tensor), (None, None, 0))
-        base = tensor._base
-        if node and version != _version(tensor) and base is not None and id(base) in self._known:
-            whole, window = self._known[id(base)][1], (tensor.shape, tensor.stride(), tensor.storage_offset())
-            return self._add("view", tensor, (whole,), {}, lambda values: values[whole].as_strided(*window))
-        if node is None:
+        """The node for an operand. One that was not seen before is a weight, a table or an input."""
+        seen = self._seen.get(id(tensor))
+        if seen is None:
             value = tensor if isinstance(tensor, nn.Parameter) else tensor.detach().clone()
-            node = Node(
-                len(self.nodes), self._names.get(id(tensor), ""), value, sources=frozenset([source] if source else [])
-            )
-            node.ancestors = node.free = node.bit
+            node = Node(len(self.trace.nodes), self._paths.get(id(tensor), ""), value)
+            node.sources = frozenset([source] if source else [])
             node.learned = tensor.requires_grad and tensor.is_leaf
-            self.nodes.append(node)
-            self._known[id(tensor)] = tensor, node, _version(tensor)
-        return node
+            return self._keep(tensor, node)
+        base = self._base(tensor) if seen.version != _version(tensor) else None
+        if base is None:
+            return seen.node
+        window = _window(tensor)  # it is a view, and its base was written to since
+        return self._add("view", tensor, lambda values: values[base].as_strided(*window), (base,), {})
 
-    def _written_through(self, view: Tensor, written: Node) -> None:
-        assert view._base is not None
-        whole, window = self._known[id(view._base)][1], (view.shape, view.stride(), view.storage_offset())
+    def _nodes(self, value: Any) -> list[Node]:
+        with torch._C.DisableTorchFunction():
+            return [self._node(tensor) for tensor in float_tensors(value)]
 
-        def redo(values: Mapping[Node, Tensor]) -> Tensor:
-            return values.get(whole, whole.value).as_strided_scatter(values.get(written, written.value), *window)
+    def _base(self, view: Tensor) -> Node | None:
+        seen = self._seen.get(id(view._base)) if view._base is not None else None
+        return seen.node if seen else None
 
-        self._add("setitem", view._base, (whole, written), {}, redo)
+    def _write_through(self, view: Tensor, written: Node) -> None:
+        """A write to a view changes its base too."""
+        base, window = self._base(view), _window(view)
+        if base is None or view._base is None:
+            return
 
-    @contextmanager
-    def recording(self, call: Call) -> Iterator[None]:
-        def nodes(value: Any) -> list[Node]:
-            with torch._C.DisableTorchFunction():
-                return [self._node(tensor) for tensor in float_tensors(value)]
+        def redo(values: Values) -> Tensor:
+            return values.get(base, base.value).as_strided_scatter(values.get(written, written.value), *window)
 
-        def leave(module: nn.Module, args: Any, out: Any) -> None:
-            span = self._open.pop()
-            span.returned, span.stop = nodes(out), len(self.nodes)
-            self.spans.append(span)
-
-        for role in ("x", "keys", "values"):
-            if isinstance(tensor := call.arguments.get(call.subject.convention.roles.get(role, "")), Tensor):
-                self._node(tensor, role)
-        with ExitStack() as stack:
-            for path, module in hookable(call.subject).items():
-                self._names |= {id(t): join(path, name) for name, t in held(module).items() if id(t) not in self._names}
-
-                def enter(module: nn.Module, args: Any, kwargs: Any, path: str = path) -> None:
-                    given = nodes([args, list(kwargs.values())])
-                    self._open.append(Span(path, module, len(self.nodes), given))
-
-                stack.enter_context(module.register_forward_pre_hook(enter, with_kwargs=True))
-                stack.enter_context(module.register_forward_hook(leave))
-            with self:
-                yield
-        self.returned = nodes(call.raw)
+        self._add("setitem", view._base, redo, (base, written), {})
 
 
-@dataclass(frozen=True)
-class Replayed:
-    """A stretch of a recorded call, as a function of the tensor that it starts from."""
-
-    trace: Trace
-    starts: tuple[Node, ...]
-    end: Node
-
-    def __call__(self, x: Tensor) -> Tensor:
-        return self.trace.replay(self.end, dict.fromkeys(self.starts, x))
+def _operation(func: Any) -> str | None:
+    """Its name, or None for the reading of an attribute such as `shape`."""
+    name = getattr(func, "__name__", "")
+    if name != "__get__":
+        return name.strip("_").removeprefix("linalg_").removeprefix("special_")
+    attribute = getattr(func.__self__, "__name__", "")
+    return attribute if attribute in OPERATIONS["property"] else None
 
 
-def record(subject: Subject, inputs: Inputs) -> Trace:
-    trace = Trace()
-    subject.under(trace.recording).run(inputs)
-    return trace
+def _users_line() -> tuple[str, int]:
+    frame = sys._getframe(3)
+    while frame.f_back and any(part in frame.f_code.co_filename for part in _NOT_USER_CODE):
+        frame = frame.f_back
+    return frame.f_code.co_filename, frame.f_lineno
 
 
 def _version(tensor: Tensor | None) -> int:
     return 0 if tensor is None or tensor.is_inference() else tensor._version
 
 
+def _window(view: Tensor) -> tuple[Any, ...]:
+    """Where a view lies in its base, as `as_strided` takes it."""
+    return view.shape, view.stride(), view.storage_offset()
+
+
 def _map(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
+    """As torch's `tree_map_only`, which would double the time of a recording."""
     if isinstance(value, kind):
         return change(value)
     if type(value) in (tuple, list):
@@ -257,14 +193,24 @@ def _map(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
     return {key: _map(item, kind, change) for key, item in value.items()} if type(value) is dict else value
 
 
-def _redo(
-    func: Any, args: Any, kwargs: Any, pick: int | None, wrote: bool
-) -> Callable[[Mapping[Node, Tensor]], Tensor]:
-    def redo(values: Mapping[Node, Tensor]) -> Tensor:
-        given, named = _map((list(args), kwargs), Node, lambda node: values.get(node, node.value))
-        if wrote:
-            given[0] = given[0].clone()
+def _operands(args: Any, kwargs: Any, values: Values) -> tuple[list[Any], dict[str, Any]]:
+    return _map((list(args), kwargs), Node, lambda node: values.get(node, node.value))
+
+
+def _redo(func: Any, args: Any, kwargs: Any, index: int | None) -> Redo:
+    def redo(values: Values) -> Tensor:
+        given, named = _operands(args, kwargs, values)
         result = func(*given, **named)
-        return given[0] if wrote else result if pick is None else result[pick]
+        return result if index is None else result[index]
+
+    return redo
+
+
+def _redo_in_place(func: Any, args: Any, kwargs: Any) -> Redo:
+    def redo(values: Values) -> Tensor:
+        (first, *rest), named = _operands(args, kwargs, values)
+        copy = first.clone()
+        func(copy, *rest, **named)
+        return copy
 
     return redo

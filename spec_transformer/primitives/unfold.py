@@ -1,6 +1,7 @@
 """Stand-ins for torch's fused attention, made of operations that a trace can see."""
 
 from collections.abc import Callable
+from string import ascii_lowercase
 from types import FunctionType
 from typing import Any
 
@@ -33,6 +34,21 @@ def _scaled_dot_product(
 def _baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
     scores = torch.bmm(batch1, batch2) * alpha
     return scores + input * beta if beta else scores
+
+
+def summed_product(left: Tensor, right: Tensor, dim: Any = None, *others: Any, **options: Any) -> Tensor | None:
+    """`(left * right).sum(dim)` as an einsum, if each factor is broadcast over an axis of the other, as q and k are."""
+    if type(dim) is not int or others or options or left.dtype != right.dtype:
+        return None
+    shape = torch.broadcast_tensors(left, right)[0].shape
+    labels = ascii_lowercase[: len(shape)]
+    factors = [factor[(None,) * (len(shape) - factor.ndim)] for factor in (left, right)]
+    spread = [[axis for axis, size in enumerate(shape) if factor.size(axis) != size] for factor in factors]
+    if not all(spread) or dim % len(shape) in spread[0] + spread[1]:
+        return None
+    terms = ["".join(label for axis, label in enumerate(labels) if axis not in axes) for axes in spread]
+    equation = f"{terms[0]},{terms[1]}->{labels.replace(labels[dim], '')}"
+    return torch.einsum(equation, *map(torch.squeeze, factors, spread))
 
 
 def _without_dispatch(function: Any) -> Callable[..., Any]:

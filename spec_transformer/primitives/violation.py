@@ -3,9 +3,11 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from ..data.results import Picture
+
+T = TypeVar("T")
 
 
 @dataclass(eq=False)
@@ -25,29 +27,51 @@ class Violation(Exception):
     context: Any = None  # whatever the check leaves for the diagnosis
 
 
-@contextmanager
-def because(cause: str | Callable[[], str]) -> Iterator[None]:
-    """Give a violation inside the block this cause. A function is called only then."""
-    try:
-        yield
-    except Violation as violation:
-        violation.cause = cause if isinstance(cause, str) else cause()
-        raise
-
-
-@contextmanager
-def vaguely() -> Iterator[None]:
-    """Mark a violation inside the block as a symptom that many faults share."""
-    try:
-        yield
-    except Violation as violation:
-        violation.vague = True
-        raise
-
-
 class Inapplicable(Exception):
     """The check's sentence has no meaning for this target, or on this case."""
 
 
 class Untestable(Exception):
     """The check applies, and there is no way to run it."""
+
+
+@contextmanager
+def noting(**fields: Any) -> Iterator[None]:
+    """Set these fields on a violation inside the block."""
+    try:
+        yield
+    except Violation as violation:
+        vars(violation).update(fields)
+        raise
+
+
+@contextmanager
+def because(cause: str | Callable[[], str], **fields: Any) -> Iterator[None]:
+    """Give a violation inside the block this cause. A function is called only then."""
+    try:
+        yield
+    except Violation as violation:
+        vars(violation).update(fields, cause=cause if isinstance(cause, str) else cause())
+        raise
+
+
+def fails(test: Callable[..., object], *args: Any) -> bool:
+    """Whether an expectation is violated."""
+    try:
+        test(*args)
+    except Violation:
+        return True
+    return False
+
+
+def require(condition: object, lacking: str) -> None:
+    """Leave the case, on which the check has no meaning."""
+    if not condition:
+        raise Inapplicable(lacking)
+
+
+def required(value: T | None, lacking: str) -> T:
+    """The value, if there is one and it is not empty. Otherwise leave the case."""
+    if not value:
+        raise Inapplicable(lacking)
+    return value

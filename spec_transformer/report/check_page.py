@@ -1,12 +1,11 @@
 """The HTML report of `check`."""
 
-import re
 from collections.abc import Iterator
 
 from ..data.catalogue import CATALOGUE
 from ..data.results import Report, Result, TargetReport
 from . import describe, figures
-from .page import Markup, badge, page, table, tag
+from .page import Markup, badge, page, table, tag, with_code
 
 STYLE = """
 article { margin: 1rem 0; padding: .1rem 1rem .5rem; border: 1px solid var(--line); border-radius: 6px; }
@@ -66,7 +65,7 @@ def _problem(result: Result, followers: list[Result]) -> Iterator[Markup]:
     yield tag("h3", badge(result.status), " ", result.id)
     yield tag("p", describe.place(result), class_="muted")
     for sentence in describe.sentences(result):
-        yield tag("p", *_with_code(sentence))
+        yield tag("p", *with_code(sentence))
     if result.picture:
         yield from figures.dependence(result.picture)
     if followers:
@@ -87,10 +86,4 @@ def _row(result: Result) -> tuple[object, ...]:
 
 
 def _note(text: str) -> Markup:
-    return tag("p", *_with_code(text), class_="note")
-
-
-def _with_code(sentence: str) -> Iterator[str]:
-    """The sentence in pieces, with what stands in `backticks` set as code."""
-    for index, piece in enumerate(re.split(r"`([^`]+)`", sentence)):
-        yield tag("code", piece) if index % 2 else piece
+    return tag("p", *with_code(text), class_="note")

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import html
+import re
 from collections.abc import Iterable
 from importlib.resources import files
 
@@ -63,3 +64,9 @@ def page(title: str, *body: Markup, style: str = "", script: str = "") -> str:
         body = (*body, tag("script", Markup(script)))
     css = files(__package__).joinpath("page.css").read_text(encoding="utf-8") + style
     return DOCUMENT.format(policy=policy, title=escape(title), css=css, main=tag("main", *body))
+
+
+def with_code(sentence: str) -> list[str]:
+    """The sentence in pieces, with what stands in `backticks` set as code."""
+    pieces = re.split(r"`([^`]+)`", sentence)
+    return [tag("code", piece) if index % 2 else piece for index, piece in enumerate(pieces)]

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from ..subject import Subject
-from ..subject.modules import duplicate
+from ..subject.copies import duplicate
 from .preamble import Preamble
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from contextlib import nullcontext, suppress
 
-from ..checks.oracle import oracle
 from ..primitives.dependence import influence, positions
+from ..primitives.oracle import oracle
 from ..primitives.violation import Violation
 from ..subject import Inputs, Refused, Subject
 from ..subject.subject import Call

@@ -10,7 +10,7 @@ from ..primitives import unfold
 from ..primitives.probing import precise, probe_inputs
 from ..primitives.violation import Violation
 from ..subject import Subject
-from ..subject.convention import leaves
+from ..subject.nested import leaves
 from .candidate import Candidate
 from .listing import Code, Reference, Step, joined, listing
 from .preamble import Preamble

@@ -9,8 +9,9 @@ import torch
 from torch import nn
 
 from ..data.request import Options
-from ..discover.caches import Sizer, methods
+from ..discover.call.cache_starts import Sizer
 from ..discover.prepare import Prepared
+from ..discover.signatures import methods
 from ..discover.sizes import Sizes
 from ..discover.weights import redraw
 from ..subject import Subject, arrays

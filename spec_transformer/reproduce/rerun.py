@@ -12,9 +12,8 @@ from torch.overrides import TorchFunctionMode
 
 from ..primitives.violation import Violation
 from ..subject import Subject
-from ..subject.caches import items
-from ..subject.convention import leaves
 from ..subject.modules import held, join
+from ..subject.nested import items, leaves
 from ..subject.subject import Call
 from .listing import Code, Reference, Step, joined
 from .spy import Spy

@@ -9,11 +9,11 @@ from functools import partial
 import torch
 
 from ..checks import Check
-from ..checks.needs import is_plain_function
-from ..data.case import Case
 from ..data.request import Options, Target
+from ..diagnose.failure import Failure
 from ..discover.prepare import Prepared
-from ..primitives.trace import Replayed
+from ..primitives.graph import Replayed
+from ..primitives.oracle import is_plain_function
 from ..primitives.violation import Violation
 from ..subject import Subject
 from .candidate import Candidate
@@ -34,17 +34,10 @@ if __name__ == "__main__":
 """
 
 
-def standalone_script(
-    prepared: Prepared,
-    target: Target,
-    options: Options,
-    check: Check,
-    subject: Subject,
-    case: Case,
-    violation: Violation,
-) -> str:
+def standalone_script(prepared: Prepared, target: Target, options: Options, failure: Failure) -> str:
     """A script that exits with 1 while the fault is there, and with 0 after; empty if none could be made to show it."""
-    for way in _ways(prepared.subject, check, subject, case, violation):
+    check, violation = failure.check, failure.violation
+    for way in _ways(prepared.subject, failure):
         with suppress(Exception):  # a script is an extra: failing to write one must not cost the verdict
             for candidate in way:
                 if candidate.shows_fault(prepared.subject):
@@ -53,9 +46,10 @@ def standalone_script(
     return ""
 
 
-def _ways(whole: Subject, check: Check, part: Subject, case: Case, violation: Violation) -> list[Iterator[Candidate]]:
+def _ways(whole: Subject, failure: Failure) -> list[Iterator[Candidate]]:
     """The ways to show the failure, best first. Each does its work only when it is asked for a candidate."""
-    test = partial(check, case=case)
+    check, part, violation = failure.check, failure.subject, failure.violation
+    test = partial(check, case=failure.case)
     if isinstance(part.obj, Replayed):  # a stretch of a recorded call, which a script cannot call by itself
         return [from_recipe(check.id, whole, one_plain_call, part, violation)]
     recipe = from_recipe(check.id, part, test, part, violation)

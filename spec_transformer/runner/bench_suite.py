@@ -68,8 +68,8 @@ class Configured:
 
         dtype = choose(BenchPlan(device=self.device)).dtype_name
         with chdir(self.root):
-            reports = job.check(self.checks.target(name), Options(effort="quick", device=self.device, dtype=dtype))
-            return all(self.checks.judge(report).verdict == "pass" for report in reports)
+            report = job.check(self.checks.target(name), Options(effort="quick", device=self.device, dtype=dtype))
+            return self.checks.judge(report).verdict == "pass"
 
 
 def _members(name: str) -> list[str]:

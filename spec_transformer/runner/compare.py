@@ -17,10 +17,11 @@ from ..data.results import Result, TargetReport
 from ..discover.prepare import Prepared, prepare
 from ..discover.sizes import Sizes
 from ..subject import Refused, Subject
-from ..subject.modules import source, type_name, walk
+from ..subject.code import source
+from ..subject.modules import type_name, walk
+from .ambient import leaving_no_trace
 from .naming import portable
 from .serve import emit
-from .target import leaving_no_trace
 
 
 def compare_targets(
@@ -54,7 +55,7 @@ def _prepare(label: str, target: Target, live: object, options: Options, sizes: 
     """Discover one side. An error says which, and advises that side's own option."""
     emit(f"discovery of {label}")
     try:
-        prepared = prepare(target, options, live, sizes)
+        prepared = prepare(target, replace(options, only=()), live, sizes)  # here, `only` names aspects
     except NoVerdict as error:
         message = str(error).replace("--arg ", f"--arg-{label.lower()} ")
         raise NoVerdict(f"{label}: {message}") from error

@@ -4,8 +4,9 @@ from ..data.request import Options, Target
 from ..data.results import TargetReport
 from ..discover.load import import_source, split
 from ..discover.survey import transformer_names
+from .ambient import leaving_no_trace
 from .serve import emit
-from .target import check_target, leaving_no_trace
+from .target import check_target
 
 
 def members(file: str) -> list[str]:
@@ -15,5 +16,5 @@ def members(file: str) -> list[str]:
         return [f"{source}:{name}" for name in transformer_names(import_source(source))]
 
 
-def check(target: Target, options: Options) -> list[TargetReport]:
-    return list(check_target(target, options, emit))
+def check(target: Target, options: Options) -> TargetReport:
+    return check_target(target, options, emit)

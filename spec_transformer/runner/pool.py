@@ -73,8 +73,7 @@ class Pool:
                 tasks[identity(name)] = found
             else:
                 tasks |= {identity(member): member for member in found}
-        for reports in self._threads.map(partial(self._check, plan), tasks.values()):
-            yield from map(plan.judge, reports)
+        yield from map(plan.judge, self._threads.map(partial(self._check, plan), tasks.values()))
 
     def members(self, file: str) -> list[str]:
         """The targets in a file or module. Raises Unfinished if it cannot be imported."""
@@ -89,13 +88,13 @@ class Pool:
         except Unfinished as unfinished:
             return unfinished.report
 
-    def _check(self, plan: Plan, task: str | TargetReport) -> list[TargetReport]:
+    def _check(self, plan: Plan, task: str | TargetReport) -> TargetReport:
         if isinstance(task, TargetReport):
-            return [task]
+            return task
         try:
             return self._call(task, "check", plan.target(task), plan.options, patient=plan.options.effort == "deep")
         except Unfinished as unfinished:
-            return [unfinished.report]
+            return unfinished.report
 
     def _call(self, name: str, function: str, *arguments: object, patient: bool = False) -> Any:
         """Call a function of the job module on behalf of the target `name`."""

@@ -2,6 +2,7 @@
 
 from .inputs import Inputs, Stream
 from .masks import Port, Slot
-from .subject import Lengths, Misshapen, Refused, Subject
+from .refusals import Misshapen, Refused
+from .subject import Call, Lengths, Subject
 
-__all__ = ["Inputs", "Lengths", "Misshapen", "Port", "Refused", "Slot", "Stream", "Subject"]
+__all__ = ["Call", "Inputs", "Lengths", "Misshapen", "Port", "Refused", "Slot", "Stream", "Subject"]

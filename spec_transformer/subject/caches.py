@@ -1,7 +1,7 @@
 """Cache protocols, and decoding through any of them."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields, is_dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -9,14 +9,9 @@ from torch import Tensor
 
 from .convention import OMIT, Supplier
 from .inputs import Inputs
-from .subject import Call, Subject, refusals
-
-
-def items(raw: Any) -> dict[Any, Any]:
-    """The top level of a result."""
-    if is_dataclass(raw) and not isinstance(raw, Mapping):
-        return {entry.name: getattr(raw, entry.name) for entry in fields(raw)}
-    return dict(raw) if isinstance(raw, Mapping) else dict(enumerate(raw)) if isinstance(raw, tuple | list) else {}
+from .nested import items
+from .refusals import refusals
+from .subject import Call, Subject
 
 
 @dataclass(frozen=True)
@@ -40,34 +35,39 @@ class Decoder:
 
     def __init__(self, subject: Subject, inputs: Inputs) -> None:
         assert subject.cache is not None
-        self.protocol, self.inputs, self.position = subject.cache, inputs, 0
-        self.subject = replace(subject, convention=subject.convention.supplying(**self.protocol.suppliers))
+        self.protocol = subject.cache
+        self.subject = subject.supplying(self.protocol.suppliers)
+        self.inputs = inputs
+        self.position = 0
         with refusals():
             if self.protocol.reset:
                 self.protocol.reset(subject.obj, inputs.batch)
             self.state = {name: self.protocol.new(subject.obj, inputs.batch) for name in self.protocol.parameters}
 
-    def call(self, stop: int) -> Call:
-        """Feed the positions up to `stop`."""
+    def prepare(self, stop: int) -> Call:
+        """The call that feeds the positions up to `stop`, not yet made."""
         step = self.inputs.span(0 if self.protocol.whole_prefix else self.position, stop)
-        call = self.subject.run(replace(step, extra={**step.extra, **self.protocol.flags, **self.state}))
+        return self.subject.prepare(replace(step, extra={**step.extra, **self.protocol.flags, **self.state}))
+
+    def call(self, stop: int) -> Call:
+        """Make that call, and keep the cache that it leaves."""
+        call = self.subject.make(self.prepare(stop))
         if self.protocol.returned:
             with refusals():
                 cache = [items(call.raw)[key] for key in self.protocol.returned]
-            packed = [tuple(cache)] if len(cache) > len(self.state) else cache
-            self.state = dict(zip(self.protocol.parameters, packed, strict=True))
+            if len(cache) > len(self.state):  # keys and values come back apart, and go in as a pair
+                cache = [tuple(cache)]
+            self.state = dict(zip(self.protocol.parameters, cache, strict=True))
         self.position = stop
         return call
 
     def step(self, stop: int) -> Tensor:
         """The output for the new positions."""
-        start, call = self.position, self.call(stop)
-        if (
-            self.protocol.whole_prefix
-            and call.seen is None
-            and self.subject.convention.read(call.raw, call.inputs) is None
-        ):
-            call.inputs = self.inputs.span(start, stop)
+        start = self.position
+        call = self.call(stop)
+        if self.protocol.whole_prefix and call.seen is None:
+            returns_all = self.subject.convention.read(call.raw, call.inputs) is not None
+            call.inputs = call.inputs if returns_all else self.inputs.span(start, stop)
         return call.out[:, start - stop :].detach().clone()
 
 

@@ -1,40 +1,22 @@
 """A calling convention: who supplies each argument, and where the result lies in what comes back."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, fields, is_dataclass, replace
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from itertools import takewhile
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from .inputs import Inputs
+from .inputs import SEQUENCES, Inputs
 from .layouts import Layout, Packed
 from .masks import Slot
+from .nested import float_tensors
 
 OMIT = inspect.Parameter.empty
 Supplier = Callable[[Inputs, torch.dtype], Any]  # returns an argument's value, or OMIT
 Reader = Callable[[Any, Inputs], Tensor | None]  # returns the canonical output, or None if it is misshapen
-MAIN_FIELDS = ("logits", "prediction_logits", "last_hidden_state", "output", "out", "hidden_states")
-
-
-def leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    """What a nested result holds, each with the subscripts that reach it. The usual names of the result come first."""
-    if isinstance(value, Mapping):
-        for key in sorted(value, key=lambda key: MAIN_FIELDS.index(key) if key in MAIN_FIELDS else len(MAIN_FIELDS)):
-            yield from leaves(value[key], f"{path}[{key!r}]")
-    elif isinstance(value, tuple | list):
-        for index, item in enumerate(value):
-            yield from leaves(item, f"{path}[{index}]")
-    elif is_dataclass(value) and not isinstance(value, type):
-        for name in sorted((entry.name for entry in fields(value)), key=lambda name: name not in MAIN_FIELDS):
-            yield from leaves(getattr(value, name), f"{path}.{name}")
-    else:
-        yield path, value
-
-
-def float_tensors(value: Any) -> list[Tensor]:
-    return [leaf for _, leaf in leaves(value) if isinstance(leaf, Tensor) and leaf.is_floating_point()]
 
 
 @dataclass(frozen=True)
@@ -48,10 +30,21 @@ class Output:
         tensors = [tensor for tensor in float_tensors(raw) if tensor.ndim]
         if self.index >= len(tensors):
             return None
-        y = tensors[self.index]
+        out = tensors[self.index]
         if self.layout is None:
-            return y.reshape(inputs.batch, 1, -1) if y.size(0) == inputs.batch else None
-        return self.layout.decode(y, inputs.x)
+            return out.reshape(inputs.batch, 1, -1) if out.size(0) == inputs.batch else None
+        return self.layout.decode(out, inputs.x)
+
+
+class Filler(NamedTuple):
+    """A mask that must be given even when there is nothing to hide."""
+
+    slot: Slot
+    memory: bool  # its keys are those of the second sequence
+
+    def idle(self, inputs: Inputs) -> Tensor:
+        keys = inputs.length_of(True) if self.memory and inputs.cross else inputs.offset + inputs.length
+        return torch.ones(inputs.batch, inputs.length, keys, dtype=torch.bool, device=inputs.x.device)
 
 
 @dataclass(frozen=True)
@@ -60,53 +53,54 @@ class Convention:
     roles: Mapping[str, str]  # role -> parameter; x, keys and values are filled from the inputs
     layout: Layout
     read: Reader
-    memory_layout: Layout | None = None
-    suppliers: Mapping[str, Supplier] = field(default_factory=dict)
-    fillers: Mapping[str, tuple[Slot, bool]] = field(default_factory=dict)  # masks that must be given, even if idle
+    memory_layout: Layout | None = None  # where it differs from `layout`
+    suppliers: Mapping[str, Supplier] = field(default_factory=dict)  # by parameter
+    fillers: Mapping[str, Filler] = field(default_factory=dict)  # by parameter
     repeats_x: bool = False  # self-attention is asked for by passing x as keys and values too
-    heads: int = 1
-    method: str = ""
-
-    def supplying(self, **suppliers: Supplier) -> "Convention":
-        return replace(self, suppliers={**self.suppliers, **suppliers})
+    heads: int = 1  # for masks that have an axis of heads
+    method: str = ""  # to call in place of the object itself
 
     def arguments(self, inputs: Inputs, dtype: torch.dtype) -> dict[str, Any]:
         """Fresh tensors for one call, so that a target which writes to its arguments spoils no other."""
-        named = self._sequences(inputs)
-        named |= {name: supply(inputs, dtype) for name, supply in self.suppliers.items()}
+        supplied = {name: supply(inputs, dtype) for name, supply in self.suppliers.items()}
+        named = {**self._sequences(inputs), **supplied, **self._masks(inputs, dtype), **inputs.extra}
+        return {name: value for name, value in named.items() if value is not OMIT}
+
+    def split(self, named: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+        """The leading arguments go by position, as callers pass them."""
+        leading = list(takewhile(named.__contains__, self.order))
+        return [named[name] for name in leading], {name: named[name] for name in named if name not in leading}
+
+    def _sequences(self, inputs: Inputs) -> dict[str, Any]:
+        tensors = _with_pad_tokens(inputs)
+        if isinstance(self.layout, Packed):
+            return {self.roles["x"]: torch.stack([self.layout.encode(t) for t in tensors.values()], self.layout.axis)}
+        named: dict[str, Any] = {}
+        latest = None  # values default to the keys, and keys to x
+        for role in SEQUENCES:
+            if role in tensors:
+                layout = self.memory_layout if role != "x" and self.memory_layout else self.layout
+                latest = layout.encode(tensors[role]).clone(memory_format=torch.contiguous_format)
+            if role in self.roles and (role in tensors or self.repeats_x or inputs.cross):
+                named[self.roles[role]] = latest
+        return named
+
+    def _masks(self, inputs: Inputs, dtype: torch.dtype) -> dict[str, Tensor]:
         heads = inputs.x.size(2) if inputs.x.ndim == 4 else self.heads
-        for name, (slot, memory) in self.fillers.items():
-            keys = inputs.length_of(True) if memory and inputs.cross else inputs.offset + inputs.length
-            idle = torch.ones(inputs.batch, inputs.length, keys, dtype=torch.bool, device=inputs.x.device)
-            named[name] = slot.encode(idle, heads, dtype)
+        named = {name: filler.slot.encode(filler.idle(inputs), heads, dtype) for name, filler in self.fillers.items()}
         for port, allowed in inputs.masks.items():
             if port.replaces_causal:
                 allowed = allowed.tril(inputs.offset)
             named |= {slot.name: slot.encode(allowed, heads, dtype).clone() for slot in port.slots}
-        return {name: value for name, value in {**named, **inputs.extra}.items() if value is not OMIT}
-
-    def _sequences(self, inputs: Inputs) -> dict[str, Any]:
-        tensors = inputs.tensors()
-        for port, allowed in inputs.masks.items():
-            if port.pad_id is not None:
-                role = "keys" if port.memory else "x"
-                tensors[role] = tensors[role].masked_fill(~allowed[:, -1, -tensors[role].size(1) :], port.pad_id)
-        if isinstance(self.layout, Packed):
-            return {self.roles["x"]: torch.stack([self.layout.encode(t) for t in tensors.values()], self.layout.axis)}
-        named: dict[str, Any] = {}
-        previous = None
-        for role in ("x", "keys", "values"):
-            if role in tensors:
-                layout = self.memory_layout if role != "x" and self.memory_layout else self.layout
-                previous = layout.encode(tensors[role]).clone(memory_format=torch.contiguous_format)
-            elif not (self.repeats_x or inputs.cross):
-                continue
-            if role in self.roles:
-                named[self.roles[role]] = previous
         return named
 
-    def split(self, named: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
-        """The leading arguments go by position, as callers pass them."""
-        count = next((i for i, name in enumerate(self.order) if name not in named), len(self.order))
-        leading = self.order[:count]
-        return [named[name] for name in leading], {name: named[name] for name in named if name not in leading}
+
+def _with_pad_tokens(inputs: Inputs) -> dict[str, Tensor]:
+    """The sequences, where a target that finds the padding itself is shown it by its pad token."""
+    tensors = inputs.tensors()
+    for port, allowed in inputs.masks.items():
+        if port.pad_id is not None:
+            role = "keys" if port.memory else "x"
+            real = allowed[:, -1, -tensors[role].size(1) :]
+            tensors[role] = tensors[role].masked_fill(~real, port.pad_id)
+    return tensors

@@ -9,6 +9,8 @@ from torch import Tensor
 
 from .masks import Port
 
+SEQUENCES = ("x", "keys", "values")
+
 
 @dataclass(frozen=True)
 class Stream:
@@ -27,7 +29,7 @@ class Stream:
         """A tensor like `x` that differs from it at every position."""
         if not self.tokens:
             return self.draw(tuple(x.shape), generator).to(x)
-        pool = torch.tensor(self.tokens)
+        pool = torch.tensor(self.tokens)  # each token moves on in the pool, by less than a full turn
         step = torch.randint(1, len(pool), x.shape, generator=generator)
         return pool[(torch.searchsorted(pool, x.cpu().contiguous()) + step) % len(pool)].to(x)
 
@@ -40,7 +42,7 @@ class Inputs:
     keys: Tensor | None = None
     values: Tensor | None = None
     cross: bool = False
-    masks: Mapping[Port, Tensor] = field(default_factory=dict)
+    masks: Mapping[Port, Tensor] = field(default_factory=dict)  # (B, queries, keys), True where a key may be read
     causal: bool = False  # raise the causal flag
     offset: int = 0  # the position of the first token
     labels: Tensor | None = None
@@ -56,6 +58,11 @@ class Inputs:
     def length(self) -> int:
         return self.x.size(1)
 
+    @property
+    def sides(self) -> tuple[bool, ...]:
+        """Its sequences, as the values that a `memory` argument can take."""
+        return (False, True) if self.cross else (False,)
+
     def length_of(self, memory: bool) -> int:
         return self.keys.size(1) if memory and self.keys is not None else self.length
 
@@ -65,17 +72,33 @@ class Inputs:
         return {name: t for name, (t, side) in held.items() if t is not None and memory in (None, side)}
 
     def map(self, change: Callable[[Tensor], Tensor], memory: bool | None = None) -> "Inputs":
+        """With those tensors changed."""
         changed: dict[str, Any] = {name: change(t) for name, t in self.tensors(memory).items()}
         return replace(self, **changed)
+
+    def scaled(self, factor: float) -> "Inputs":
+        return self.map(lambda t: t * factor)
+
+    def tracked(self) -> "Inputs":
+        """With copies of its tensors that take a gradient."""
+        return self.map(lambda t: t.clone().requires_grad_(t.is_floating_point()))
+
+    def repeating_first_token(self, memory: bool | None = None) -> "Inputs":
+        return self.map(lambda t: t[:, :1].expand_as(t), memory)
+
+    def unmasked_by(self, port: Port) -> "Inputs":
+        """With a mask that hides nothing."""
+        return self.masked(port, torch.ones(self.batch, self.length_of(port.memory), dtype=torch.bool))
 
     def masked(self, port: Port, allowed: Tensor) -> "Inputs":
         """With a mask more, given as (B, keys) or as (B, queries, keys). Two for one parameter become one."""
         allowed = allowed.to(self.x.device)
         allowed = (allowed[:, None] if allowed.ndim == 2 else allowed).expand(self.batch, self.length, -1)
         masks = dict(self.masks)
-        for given in [given for given in masks if given.clashes(port)]:
+        for given in list(filter(port.clashes, masks)):
             allowed = allowed & masks.pop(given)
-            port = given if given.per_query and not port.per_query else port
+            if given.per_query and not port.per_query:
+                port = given
         return replace(self, masks={**masks, port: allowed})
 
     def grouped(self, heads: int) -> "Inputs":
@@ -93,7 +116,10 @@ class Inputs:
 
     def span(self, start: int, stop: int) -> "Inputs":
         """Positions start to stop, as a step after those before them."""
-        masks = {port: a[:, start:stop, : None if port.memory else stop] for port, a in self.masks.items()}
+        masks = {
+            port: allowed[:, start:stop] if port.memory else allowed[:, start:stop, :stop]
+            for port, allowed in self.masks.items()
+        }
         labels = None if self.labels is None else self.labels[:, start:stop]
         cut = self.map(lambda t: t[:, start:stop], memory=False)
         return replace(cut, masks=masks, labels=labels, offset=self.offset + start)

@@ -5,6 +5,7 @@ from functools import cache, partial
 from typing import Any
 
 import jax
+import numpy
 import torch
 from torch import Tensor
 
@@ -75,7 +76,9 @@ class Differentiated(torch.autograd.Function):
 def _array(tensor: Tensor) -> Any:
     if tensor.dtype == torch.float64 and not jax.config.read("jax_enable_x64"):
         raise TypeError("JAX computes in float64 only with jax_enable_x64")
-    return jax.numpy.from_dlpack(tensor.detach().clone(memory_format=torch.contiguous_format))
+    array = jax.numpy.from_dlpack(tensor.detach().clone(memory_format=torch.contiguous_format))
+    # The stride of an axis of size 1 is arbitrary, and JAX 0.5 refuses to compile for one that is not its own choice.
+    return jax.device_put(numpy.asarray(array), array.device) if 1 in array.shape else array
 
 
 def _tensor(array: Any) -> Tensor:

@@ -18,17 +18,20 @@ class Layout:
 
     @cached_property
     def groups(self) -> list[str]:
+        """The letters of each axis: "(BH)1T" gives "BH", "" and "T"."""
         return [group.strip("()").replace("1", "") for group in re.findall(r"\(\w+\)|\w", self.axes)]
 
     def _order(self, canonical: str) -> list[int]:
+        """The canonical axes in this layout's order, with those that it leaves out at the end."""
         named = [canonical.index(axis) for axis in "".join(self.groups) if axis in canonical]
         return [*named, *(i for i in range(len(canonical)) if i not in named)]
 
     def encode(self, x: Tensor, canonical: str = "") -> Tensor:
         canonical = canonical or CANONICAL[x.ndim]
         size = dict(zip(canonical, x.shape, strict=True))
-        groups = [group for group in self.groups if group != "D" or "D" in canonical]
-        return x.permute(self._order(canonical)).reshape([math.prod(size[axis] for axis in g) for g in groups])
+        groups = [group for group in self.groups if group != "D" or "D" in canonical]  # tokens have no features
+        shape = [math.prod(size[axis] for axis in group) for group in groups]
+        return x.permute(self._order(canonical)).reshape(shape)
 
     def decode(self, y: Tensor, like: Tensor) -> Tensor | None:
         """`y` with the batch, length and heads of the canonical `like`, or None if it does not have them."""
@@ -38,7 +41,8 @@ class Layout:
         if list(y.shape) != [math.prod(size[axis] for axis in group) for group in self.groups]:
             return None
         order = self._order(canonical)
-        return y.reshape([size[canonical[i]] for i in order]).permute([order.index(i) for i in range(len(order))])
+        unmerged = y.reshape([size[canonical[axis]] for axis in order])
+        return unmerged.permute([order.index(axis) for axis in range(len(order))])
 
 
 @dataclass(frozen=True)
@@ -65,7 +69,7 @@ class Packed(Layout):
 
 
 @dataclass(frozen=True)
-class Found:
+class Axes:
     """Where batch and time lie in an inner tensor, told by their sizes on a call where these are unlike all others."""
 
     batch: int | None
@@ -73,11 +77,14 @@ class Found:
     merged: bool = False  # one axis holds both, sample by sample
 
     @classmethod
-    def within(cls, shape: tuple[int, ...], batch: int, length: int) -> "Found | None":
-        sizes = list(shape)
-        if sizes.count(length) == 1:
-            return cls(sizes.index(batch) if batch in sizes and batch != length else None, sizes.index(length))
-        return cls(None, 0, merged=True) if len(sizes) == 2 and sizes[0] == batch * length else None
+    def within(cls, shape: tuple[int, ...], batch: int, *lengths: int) -> "Axes | None":
+        """For the first of these lengths that the shape holds."""
+        for length in lengths:
+            if shape.count(length) == 1:
+                return cls(shape.index(batch) if batch in shape and batch != length else None, shape.index(length))
+            if len(shape) == 2 and shape[0] == batch * length:
+                return cls(None, 0, merged=True)
+        return None
 
     def read(self, y: Tensor, batch: int) -> Tensor:
         """As (B, T, features)."""
@@ -95,7 +102,9 @@ class Found:
         return x.reshape(*x.shape[:2], *rest).movedim((0, 1), (self.batch, self.time)).contiguous()
 
 
-FUNCTION_LAYOUTS = ("BHTD", "BTHD", "BTD", "TBHD", "TBD", "BHDT", "BDT", "HTD", "THD", "TD")
+FUNCTION_LAYOUTS = ("BHTD", "BTHD", "BT(HD)", "BTD", "TBHD", "TBD", "BHDT", "BDT", "HTD", "THD", "TD")
 PACKED_LAYOUTS = (Packed("BTHD", 2), Packed("BHTD", 0), Packed("BHTD", 1), Packed("BTHD", 3))
 MODULE_LAYOUTS = ("BTD", "TBD", "BDT", "BDT1", "TD")
 TOKEN_LAYOUTS = ("BTD", "TBD", "TD")
+ROTARY_LAYOUTS = ("BHTD", "BTHD", "BTD", "TBHD", "TBD", "THD", "TD")
+POSITION_LAYOUTS = ("BTD", "TBD", "BDT", "TD")

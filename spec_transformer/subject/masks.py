@@ -1,11 +1,12 @@
 """Mask codecs. A canonical mask is a bool (B, queries, keys) that is True where attention is allowed."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
+from ..data.text import capitalised
 from .layouts import Layout
 
 # Beside B, H, Q and K: `k` is the keys without the first, which the target puts back, and `S` the keys as queries.
@@ -33,12 +34,16 @@ class Slot:
     meaning: str
 
     def encode(self, allowed: Tensor, heads: int, dtype: torch.dtype) -> Tensor:
-        keys = allowed.size(2)
+        """The canonical mask in this form. A form without queries gets the last query's row."""
         if "Q" not in self.shape:
-            allowed = allowed[:, -1:].expand(-1, keys if "S" in self.shape else 1, -1)
-        full = allowed[: None if "B" in self.shape else 1, None, :, int("k" in self.shape) :]
-        full = full.expand(-1, heads if "H" in self.shape else 1, -1, -1)
-        shaped = Layout(self.shape.replace("k", "K").replace("S", "Q")).encode(full, "BHQK")
+            rows = allowed.size(2) if "S" in self.shape else 1
+            allowed = allowed[:, -1:].expand(-1, rows, -1)
+        if "B" not in self.shape:
+            allowed = allowed[:1]
+        if "k" in self.shape:
+            allowed = allowed[..., 1:]
+        per_head = allowed[:, None].expand(-1, heads if "H" in self.shape else 1, -1, -1)
+        shaped = Layout(self.shape.replace("k", "K").replace("S", "Q")).encode(per_head, "BHQK")
         return MEANINGS[self.meaning](shaped, dtype).contiguous()
 
 
@@ -51,9 +56,21 @@ class Port:
     pad_id: int | None = None
     replaces_causal: bool = False  # the target drops its own look-ahead mask when it is given this one
 
+    def __str__(self) -> str:
+        return f"`{self.name}`" if self.slots else f"the mask for pad id {self.pad_id}"
+
+    @property
+    def title(self) -> str:
+        """For the start of a sentence."""
+        return capitalised(str(self))
+
     @property
     def name(self) -> str:
-        return " and ".join(slot.name for slot in self.slots) or f"pad id {self.pad_id}"
+        return " and ".join(slot.name for slot in self.slots)
+
+    @property
+    def meaning(self) -> str | None:
+        return self.slots[0].meaning if self.slots else None
 
     @property
     def per_sample(self) -> bool:
@@ -70,7 +87,12 @@ class Port:
 
     @property
     def keeps_first(self) -> bool:
+        """Whether it cannot hide the first key."""
         return self.right_only or any("k" in slot.shape for slot in self.slots)
+
+    def with_slots(self, **changes: str) -> "Port":
+        """The same parameters, with another shape or meaning."""
+        return replace(self, slots=tuple(replace(slot, **changes) for slot in self.slots))
 
     def clashes(self, other: "Port") -> bool:
         """Whether the two cannot be given in one call."""

@@ -1,13 +1,13 @@
-"""Walking, copying and locating torch modules."""
+"""Walking torch modules, and the paths and names by which they go."""
 
-import copy
 import inspect
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+
+from ..data.names import says
 
 _BOOKKEEPING = frozenset(vars(nn.Module()))
 
@@ -47,8 +47,21 @@ def join(path: str, name: str) -> str:
     return f"{path}.{name}" if path else name
 
 
-def inside(path: str, parent: str) -> bool:
-    return not parent or path == parent or path.startswith(parent + ".")
+def parent_of(path: str) -> str:
+    return path.rpartition(".")[0]
+
+
+def last_step(path: str) -> str:
+    return path.rpartition(".")[2]
+
+
+def named_steps(path: str) -> list[str]:
+    """Without the indices into stacks."""
+    return [step for step in path.split(".") if not step.isdigit()]
+
+
+def inside(path: str, outer: str) -> bool:
+    return not outer or path == outer or path.startswith(outer + ".")
 
 
 def weights(root: object) -> dict[str, nn.Parameter]:
@@ -66,56 +79,38 @@ def held(module: nn.Module) -> dict[str, Tensor]:
     return {name: value for name, value in everything.items() if isinstance(value, Tensor)}
 
 
-def duplicate(obj: Any, share_weights: bool = True) -> Any:
-    """A copy with its own state. Tensors that carry a graph are cut from it, since those cannot be copied."""
-    if inspect.isroutine(obj):
-        return obj
-    memo: dict[int, Any] = {}
-    for module in walk(obj).values():
-        for tensor in held(module).values():
-            if isinstance(tensor, nn.Parameter):
-                memo |= {id(tensor): tensor} if share_weights else {}
-            else:
-                memo[id(tensor)] = tensor.detach().clone().requires_grad_(tensor.is_leaf and tensor.requires_grad)
-    return copy.deepcopy(obj, memo)
-
-
-@contextmanager
-def set_to(values: Mapping[nn.Parameter, Tensor | float]) -> Iterator[None]:
-    """Give weights other values for a while."""
-    saved = {weight: weight.data for weight in values}
-    try:
-        for weight, value in values.items():
-            weight.data = torch.empty_like(weight.data).copy_(torch.as_tensor(value))
-        yield
-    finally:
-        for weight, data in saved.items():
-            weight.data = data
-
-
-def is_plumbing(module: object) -> bool:
+def is_plumbing(module: nn.Module) -> bool:
     """One of torch's containers or single operations: a fault seen there belongs to the code that uses it."""
-    simple = isinstance(module, nn.Module) and (
-        not module._modules or isinstance(module, nn.Sequential | nn.ModuleList | nn.ModuleDict)
-    )
-    return simple and type(module).__module__.startswith("torch.nn.")
+    container = isinstance(module, nn.Sequential | nn.ModuleList | nn.ModuleDict)
+    return (container or not module._modules) and type(module).__module__.startswith("torch.nn.")
 
 
 def owner(modules: dict[str, nn.Module], path: str) -> str:
     """The nearest module at or above `path` that is more than plumbing."""
     while path and (path not in modules or is_plumbing(modules[path])):
-        path = path.rpartition(".")[0]
+        path = parent_of(path)
     return path
 
 
 def type_name(obj: object) -> str:
     """A compiled module goes by the name of the one that it wraps."""
-    obj = obj._modules.get("_orig_mod", obj) if isinstance(obj, nn.Module) else obj
+    obj = getattr(obj, "_orig_mod", obj) if isinstance(obj, nn.Module) else obj
     return getattr(obj, "__name__", type(obj).__name__)
 
 
-def source(obj: Any) -> tuple[str, int]:
-    """The file and line of the code that runs when `obj` is called."""
-    function: Any = obj if inspect.isroutine(obj) else getattr(obj, "forward", type(obj).__call__)
-    code = getattr(inspect.unwrap(function), "__code__", None)
-    return (code.co_filename, code.co_firstlineno) if code else ("", 0)
+def part_names(modules: dict[str, nn.Module]) -> list[str]:
+    """The path and the class name of each."""
+    return [name for path, module in modules.items() for name in (path, type_name(module))]
+
+
+def attention_names(modules: dict[str, nn.Module]) -> list[str]:
+    """The class names of those that are called an attention."""
+    return [name for name in map(type_name, modules.values()) if says("attention", name)]
+
+
+def is_named_norm(module: nn.Module) -> bool:
+    return "norm" in type(module).__name__.lower()
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,10 +11,14 @@ from torch import Tensor, nn
 
 from ..data.case import Case
 from ..data.profile import Entry, Profile
-from .convention import Convention, float_tensors, leaves
+from .convention import Convention
 from .inputs import Inputs, Stream
-from .layouts import Found, Layout
-from .subject import Call, Lengths, Refused, Subject
+from .layouts import Axes, Layout
+from .nested import float_tensors, tensors_in
+from .refusals import Refused
+from .subject import Call, Lengths, Subject
+
+Hook = Callable[..., Any]
 
 
 @dataclass
@@ -29,29 +34,38 @@ class Visit:
 
 
 @contextmanager
+def hooked(modules: dict[str, nn.Module], enter: Hook | None = None, leave: Hook | None = None) -> Iterator[None]:
+    """Call `enter(path, module, args, kwargs)` before each of these modules, and `leave(..., out)` after it."""
+    with ExitStack() as stack:
+        for path, module in modules.items():
+            if enter:
+                stack.enter_context(module.register_forward_pre_hook(partial(enter, path), with_kwargs=True))
+            if leave:
+                stack.enter_context(module.register_forward_hook(partial(leave, path), with_kwargs=True))
+        yield
+
+
+@contextmanager
 def visiting(modules: dict[str, nn.Module]) -> Iterator[list[Visit]]:
     """Record the calls of these modules, in the order in which they return."""
     visits: list[Visit] = []
     entered: list[list[Tensor]] = []
 
-    def copies(value: Any) -> list[Tensor]:
-        with torch._C.DisableTorchFunction():
-            tensors = [leaf.detach() for _, leaf in leaves(value) if isinstance(leaf, Tensor)]
-            real = [torch.view_as_real(t.resolve_conj()) if t.is_complex() else t for t in tensors]
-            return [tensor.clone() for tensor in real if tensor.is_floating_point()]
+    def enter(path: str, module: nn.Module, args: Any, kwargs: Any) -> None:
+        entered.append(_float_copies([args, list(kwargs.values())]))
 
-    def enter(module: nn.Module, args: Any, kwargs: Any) -> None:
-        entered.append(copies([args, list(kwargs.values())]))
+    def leave(path: str, module: nn.Module, args: Any, kwargs: Any, out: Any) -> None:
+        visits.append(Visit(path, module, args, kwargs, entered.pop(), _float_copies(out)))
 
-    with ExitStack() as stack:
-        for path, module in modules.items():
-
-            def leave(module: nn.Module, args: Any, kwargs: Any, out: Any, path: str = path) -> None:
-                visits.append(Visit(path, module, args, kwargs, entered.pop(), copies(out)))
-
-            stack.enter_context(module.register_forward_pre_hook(enter, with_kwargs=True))
-            stack.enter_context(module.register_forward_hook(leave, with_kwargs=True))
+    with hooked(modules, enter, leave):
         yield visits
+
+
+def _float_copies(value: Any) -> list[Tensor]:
+    with torch._C.DisableTorchFunction():  # a trace that is being recorded must not see these operations
+        tensors = [tensor.detach() for tensor in tensors_in(value)]
+        real = [torch.view_as_real(t.resolve_conj()) if t.is_complex() else t for t in tensors]
+        return [tensor.clone() for tensor in real if tensor.is_floating_point()]
 
 
 def hookable(subject: Subject) -> dict[str, nn.Module]:
@@ -72,9 +86,9 @@ def view(subject: Subject, visit: Visit, probe: Inputs, given: int | None = None
     """
     tensors = visit.returned[:1] if given is None else visit.given[given : given + 1]
     shape = tuple(tensors[0].shape) if tensors else ()
-    own = Found.within(shape, probe.batch, probe.length)
-    found = own or (Found.within(shape, probe.batch, probe.length_of(True)) if probe.cross else None)
-    if found is None:
+    own = Axes.within(shape, probe.batch, probe.length)
+    axes = own or Axes.within(shape, probe.batch, probe.length_of(probe.cross))
+    if axes is None:
         return None
 
     @contextmanager
@@ -83,7 +97,7 @@ def view(subject: Subject, visit: Visit, probe: Inputs, given: int | None = None
             yield
         if not seen:
             raise Refused(f"{visit.path} was not called")
-        out = found.read(seen[0].returned[0] if given is None else seen[0].given[given], call.inputs.batch)
+        out = axes.read(seen[0].returned[0] if given is None else seen[0].given[given], call.inputs.batch)
         call.seen = out if own else out[:, :1].expand(-1, call.inputs.length, -1)
 
     profile = Profile({**subject.profile, "output": Entry("sequence", "probed")})
@@ -93,19 +107,19 @@ def view(subject: Subject, visit: Visit, probe: Inputs, given: int | None = None
 def standalone(parent: Subject, path: str, kind: str, function: Callable[[Tensor], Any], like: Tensor) -> Subject:
     """A part of one tensor argument as a Subject of its own, at the shape with which its parent called it."""
     probe, shape = parent.probe, tuple(like.shape)
-    options = [Found.within(shape, probe.batch, length) for length in (probe.length, probe.memory)]
-    found = next((found for found in options if found and (found.batch is not None or found.merged)), None)
-    batch = probe.batch if found else 1
-    found = found or Found(None, 0, merged=True)
-    _, length, width = found.read(like, batch).shape
+    options = [Axes.within(shape, probe.batch, length) for length in (probe.length, probe.memory)]
+    batched = [axes for axes in options if axes and (axes.batch is not None or axes.merged)]
+    # With no batch axis to be found, all leading axes count as the positions of one sample.
+    axes, batch = (batched[0], probe.batch) if batched else (Axes(None, 0, merged=True), 1)
+    _, length, width = axes.read(like, batch).shape
 
     def read(raw: Any, inputs: Inputs) -> Tensor | None:
-        out = float_tensors(raw)[:1]
-        return found.read(out[0], batch) if out and out[0].numel() == like.numel() else None
+        outs = float_tensors(raw)
+        return axes.read(outs[0], batch) if outs and outs[0].numel() == like.numel() else None
 
     return Subject(
         function,
-        Convention(("x",), {"x": "x"}, _AsCalled("as called", found, shape), read),
+        Convention(("x",), {"x": "x"}, _AsCalled("as called", axes, shape), read),
         Profile(kind=Entry(kind, "name"), output=Entry("sequence", "probed")),
         Stream(width=width),
         Case(batch, length),
@@ -119,8 +133,8 @@ def standalone(parent: Subject, path: str, kind: str, function: Callable[[Tensor
 
 @dataclass(frozen=True)
 class _AsCalled(Layout):
-    found: Found
+    inner: Axes
     shape: tuple[int, ...]
 
     def encode(self, x: Tensor, canonical: str = "") -> Tensor:
-        return self.found.write(x, self.shape)
+        return self.inner.write(x, self.shape)

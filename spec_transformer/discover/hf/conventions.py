@@ -8,7 +8,7 @@ from typing import Any
 
 from ...data.profile import Entry
 from ...subject import Stream
-from ..build import Built
+from ..construct import Built
 from .fields import LIBRARY, stated_facts, stated_scale, states_causal
 from .tasks import task_of
 

@@ -12,7 +12,7 @@ import torch
 
 from ...data.errors import NoVerdict, unknown
 from ...data.request import Options
-from ..build import Budget, Built
+from ..construct import Budget, Built
 from ..sizes import Sizes
 from .fields import Fields, decoder_fields, stored_name
 from .shrink import RULES, merged, small_fields

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
-from ...checks.oracle import EXTREME, expected_scale
+from ...primitives.graph import Node
+from ...primitives.oracle import EXTREME, expected_scale
 from ...primitives.scores import gain_to
 from ...primitives.sites import Site
-from ...primitives.trace import Node
 from ...primitives.violation import Violation
-from ...subject.layouts import Found
+from ...subject.layouts import Axes
 from ..shows import attention as show
 from .scene import Scene, Show
 
@@ -49,7 +49,7 @@ def row_sums(scene: Scene) -> Iterator[Show]:
 
 def large_scores(scene: Scene) -> Iterator[Show]:
     for site in scene.sites:
-        capped = site.sink or site.deferred or any(node.name == "tanh" for node in site.path)
+        capped = site.sink or site.deferred or site.capped
         yield partial(show.large_scores_work, at=scene.attention_steps(site), far=_extreme(site), capped=capped)
 
 
@@ -82,7 +82,7 @@ def softmax(scene: Scene) -> Iterator[Show]:
 def pattern(scene: Scene) -> Iterator[Show]:
     if pair := wrong_pair(scene.violation):
         for site in scene.sites:
-            if "x" in site.keys.sources:
+            if site.reads_own_sequence:
                 yield partial(show.query_reads, at=scene.attention_steps(site), **pair._asdict())
 
 
@@ -96,12 +96,8 @@ def heads(scene: Scene) -> Iterator[Show]:
 
 def _splitting_heads(scene: Scene, site: Site) -> Iterator[Show]:
     """A token keeps its place from each projection to the product that reads it."""
-    time_axes = [
-        (site.queries, site.scores.own(site.query_side)),
-        (site.keys, site.scores.own(1 - site.query_side)),
-        (site.values, site.mix.summed(site.mix.side(site.values))),
-    ]
-    for operand, axis in time_axes:
+    for name, factor in site.operands.items():
+        operand, axis = factor.node, site.time_axis(name)
         for projection in site.origin(operand):
             time = _time_axis(scene, projection, operand.value.size(axis))
             if time is not None:
@@ -111,14 +107,14 @@ def _splitting_heads(scene: Scene, site: Site) -> Iterator[Show]:
 def _merging_heads(scene: Scene, site: Site) -> Iterator[Show]:
     """A token keeps its place from the mixed values to where they are handed on."""
     mixed = site.mix.node
-    time = site.mix.in_result(site.mix.side(site.weights))
+    time = site.weighting.lands
     axis = _time_axis(scene, site.context, mixed.value.size(time))
     if axis is not None:
         yield _keeps_place(scene, mixed, time, site.context, axis)
 
 
 def _time_axis(scene: Scene, node: Node, length: int) -> int | None:
-    found = Found.within(tuple(node.value.shape), scene.call.inputs.batch, length)
+    found = Axes.within(tuple(node.value.shape), scene.call.inputs.batch, length)
     return found.time if found and not found.merged else None
 
 

@@ -4,14 +4,13 @@ from collections.abc import Iterator
 from functools import partial
 
 from ...data.names import says
-from ...primitives.signals import added_tables
+from ...primitives.signals import added_tables, rotating
+from ...primitives.sinusoids import USUAL_BASES
 from ...primitives.sites import sites
-from ...subject.convention import float_tensors
 from ...subject.modules import held, join
+from ...subject.nested import float_tensors
 from ..shows import positions as show
 from .scene import Scene, Show
-
-PAPERS_BASE = 10_000.0
 
 
 def tables(scene: Scene) -> Iterator[Show]:
@@ -24,11 +23,12 @@ def tables(scene: Scene) -> Iterator[Show]:
 
 def sinusoid(scene: Scene) -> Iterator[Show]:
     profile = scene.subject.profile
-    base = profile.value("base", PAPERS_BASE)
+    base = profile.value("base", USUAL_BASES[0])
     if profile.value("returns") in ("sum", "table"):
         yield from _returned_table(scene, base)
     else:
         yield from _added_tables(scene, base)
+        yield from _inner_angles(scene, base)
 
 
 def _returned_table(scene: Scene, base: float) -> Iterator[Show]:
@@ -45,6 +45,14 @@ def _added_tables(scene: Scene, base: float) -> Iterator[Show]:
         shape = tuple(table.value.shape)
         time = next(shape.index(length) for length in lengths if length in shape)
         yield partial(show.adds_sinusoids, shape=shape, time=time, base=base)
+
+
+def _inner_angles(scene: Scene, base: float) -> Iterator[Show]:
+    for site in rotating(scene.sites):
+        scores, projections = scene.step(site.scores.node), scene.projections(site, site.queries, site.keys)
+        yield partial(
+            show.turns_at_the_frequencies, step=scores, projections=projections, width=site.head_width, base=base
+        )
 
 
 def rotation(scene: Scene) -> Iterator[Show]:

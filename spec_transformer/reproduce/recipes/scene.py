@@ -6,9 +6,10 @@ from functools import cached_property, partial
 
 from torch import Tensor
 
+from ...primitives.graph import Node, Trace
 from ...primitives.probing import precise
 from ...primitives.sites import Site, sites
-from ...primitives.trace import Node, Trace, record
+from ...primitives.trace import record
 from ...primitives.violation import Violation
 from ...subject import Subject
 from ...subject.modules import inside
@@ -71,12 +72,11 @@ class Scene:
 
     def attention_steps(self, site: Site) -> AttentionSteps:
         mix, operand = self.reader(site.weights)
-        query_axis = site.mix.own(site.mix.side(site.weights))
-        return AttentionSteps(self.step(site.scores.node), mix, operand, (query_axis, site.key_axis))
+        return AttentionSteps(self.step(site.scores.node), mix, operand, (site.weighting.own, site.key_axis))
 
     def projections(self, site: Site, *operands: Node) -> list[str]:
         """The steps whose results become these operands of the attention, each once."""
-        return list(dict.fromkeys(self.step(node) for operand in operands for node in site.origin(operand)))
+        return list(dict.fromkeys(self.step(node) for node in site.origin(*operands)))
 
     def _leaf_module_returning(self, node: Node) -> str:
         if node.product and len(node.live) > 1:  # a product of two activations is wanted with its own operands

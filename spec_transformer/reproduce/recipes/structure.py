@@ -6,8 +6,8 @@ from functools import partial
 from torch import nn
 
 from ...data.names import says
+from ...primitives.graph import Replayed
 from ...primitives.stream import merges, placement
-from ...primitives.trace import Replayed
 from ...subject.modules import inside
 from ..shows import structure as show
 from ..shows.watch import OUTPUT, RESULT

@@ -47,6 +47,22 @@ def gives_sinusoids(model: Any, run: Run, time: int, base: float) -> str | None:
     return None
 
 
+def turns_at_the_frequencies(
+    model: Any, run: Run, step: str, projections: list[str], width: int, base: float
+) -> str | None:
+    """With queries and keys of ones, a score is the mean over the pairs of cos(distance * frequency)."""
+    scores = watch(model, run, dict.fromkeys(projections, torch.ones_like))[step][RESULT]
+    by_distance = scores.flatten(0, -3)[0, :, 0].cpu()
+    errors = []
+    for turned in range(2, width + 1, 2):  # it may leave some features as they are
+        angles = torch.arange(len(by_distance))[:, None] * base ** (-torch.arange(0, turned, 2) / turned)
+        due = (2 * angles.cos().sum(-1) + width - turned) / width
+        errors.append((by_distance / by_distance[0] - due).abs().max())
+    if min(errors) > torch.finfo(scores.dtype).eps ** 0.5:
+        return f"Scores are {min(errors):.3g} off those that the frequencies of base {base:g} give."
+    return None
+
+
 def scores_follow_distance(model: Any, run: Run, step: str, projections: list[str]) -> str | None:
     """Give every token the same query and key, before they are rotated. Then only distance decides a score."""
 

@@ -52,7 +52,7 @@ class RemoteGauge:
         return self._call(f"{JOB}:members", file)
 
     def check(self, target: Target, options: Options) -> TargetReport:
-        return self._call(f"{JOB}:check", target, options)[0]
+        return self._call(f"{JOB}:check", target, options)
 
     def load(self, recipe: Recipe, core: int | None = None) -> Self:
         """Build the workload that `outline`, `point` and `seconds` are about."""

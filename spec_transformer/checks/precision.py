@@ -1,0 +1,107 @@
+"""numerics.precision: rounding errors stay near those of plain code."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from ..data.case import Case
+from ..primitives.agreement import compare
+from ..primitives.draws import usual_inputs
+from ..primitives.formula import expect_finite
+from ..primitives.oracle import is_plain_function, oracle
+from ..primitives.probing import trace_of
+from ..primitives.tolerance import MULTIPLE, floor, gap, largest, response
+from ..primitives.violation import Inapplicable, Violation, because, require
+from ..subject import Refused, Subject
+from ..subject.modules import dtype_name
+from .needs import PLAIN_FUNCTION
+from .registry import Need, check
+
+HALVES = (torch.bfloat16, torch.float16)
+NO_WIDER = "it does not run in a wider dtype, so there is nothing to compare with"
+RECOVERED_BIAS = 4  # a bias that was read off the target's own weights brings their rounding with it
+IN_FLOAT32 = Need(lambda subject: subject.dtype == torch.float32)
+NO_ORACLE = Need(lambda subject: not is_plain_function(subject))
+BELOW_FLOAT64 = Need(lambda subject: subject.dtype != torch.float64, NO_WIDER)
+
+
+@check("numerics.precision", IN_FLOAT32, structural=True, supplement=True)
+def stays_in_float32(subject: Subject, case: Case) -> None:
+    """A wider copy would round to 16 bits at the same place, and so agree."""
+    trace = trace_of(subject, case)
+    for node in trace.nodes:
+        if node.value.dtype not in HALVES or not node.parents or not trace.reaches_output(node):
+            continue
+        wide = node.parents[0].value
+        cast = wide.dtype == torch.float32 and wide.shape == node.shape
+        if cast and (error := largest(gap(node.value, wide))) > MULTIPLE * floor(wide, torch.float32):
+            seen = f"In float32, a tensor is rounded by {error:.2g}."
+            cause = f"It is cast to {dtype_name(node.value.dtype)} on the way."
+            raise Violation(seen, cause, node.module, node.where, root=True)
+
+
+@check("numerics.precision", PLAIN_FUNCTION)
+def precision(subject: Subject, case: Case) -> None:
+    """By root mean square, which is steadier than the maximum and so allows a smaller multiple.
+
+    In float32 an error that only the causal flag brings is the mask's, and attention.matches-reference reports it.
+    """
+    inputs, _ = usual_inputs(subject, case, flag=subject.half)
+    expected, out = oracle(subject, inputs), subject(inputs)
+    exact, name = expected(torch.float64), dtype_name(subject.dtype)
+    require(out.shape == exact.shape, "its output has the wrong shape")
+    expect_finite(out, f"In {name}", expected.rows)
+    error = _rms(gap(out, exact)[expected.rows])
+    rounding = torch.finfo(subject.dtype).eps * _rms(exact) * (1 if expected.bias is None else RECOVERED_BIAS)
+    plain = max(_rms(gap(expected(subject.dtype), exact)), rounding)
+    if error > MULTIPLE / 2 * plain:
+        seen = f"In {name} its error is {error:.2g}, which is {error / plain:.3g} times that of plain code."
+        raise Violation(seen, part="")
+
+
+def _rms(x: Tensor) -> float:
+    return x.double().square().mean().sqrt().item()
+
+
+@check("numerics.precision", NO_ORACLE, BELOW_FLOAT64, most=2)
+def precision_against_itself(subject: Subject, case: Case) -> None:
+    """Against a wider copy with the same weights, within the target's response to one-ulp noise."""
+    wide, inputs = _wider(subject), subject.draw(case)
+    try:
+        exact = wide(inputs.map(wide.place))
+    except Refused:
+        raise Inapplicable(NO_WIDER) from None
+    require(exact.isfinite().all(), NO_WIDER)
+
+    def rounding() -> float:
+        of_angles = floor(exact, torch.float32) * case.length
+        return max(of_angles, largest(response(subject, inputs)))
+
+    what = f"in {dtype_name(subject.dtype)}, {{place}} differs from the {dtype_name(wide.dtype)} result"
+    compare(subject(inputs), exact, what, subject.dtype, rounding)
+
+
+def _wider(subject: Subject) -> Subject:
+    wide = subject.cast(torch.float32 if subject.half else torch.float64)
+    for module in wide.modules.values():
+        if isinstance(module, torch.nn.RMSNorm) and module.eps is None:  # its default follows the dtype
+            module.eps = torch.finfo(torch.float32).eps
+    return wide
+
+
+@check("numerics.precision", IN_FLOAT32, over=lambda subject: HALVES, deep=True)
+def precision_in_halves(subject: Subject, case: Case, dtype: torch.dtype) -> None:
+    test = precision if is_plain_function(subject) else precision_against_itself
+    test(subject.cast(dtype), case)
+
+
+@check("numerics.precision", PLAIN_FUNCTION, most=1, deep=True, supplement=True)
+def scales_before_it_overflows(subject: Subject, case: Case) -> None:
+    half = subject.cast(torch.float16)
+    inputs = half.draw(half.fit(replace(case, width=64)))
+    size = (2 * torch.finfo(torch.float16).max / inputs.x.size(-1)) ** 0.5
+    inputs = replace(inputs.map(lambda t: t / 8 + size), values=inputs.values)
+    require(oracle(half, inputs)(torch.float16).isfinite().all(), "plain code overflows too")
+    with because("q.k overflows before it is scaled. Scale the queries first."):
+        expect_finite(half(inputs), "In float16, with q.k above 65504 and the scaled scores well below it")

@@ -1,0 +1,163 @@
+"""Finding how a target's cache is driven."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
+from enum import IntEnum
+from typing import Any
+
+from ...data.names import role, says
+from ...primitives.dependence import positions
+from ...primitives.probing import probe_inputs
+from ...subject import Inputs, Refused, Subject
+from ...subject.caches import Decoder, Protocol, decode
+from ...subject.convention import Supplier
+from ...subject.modules import attributes
+from ...subject.nested import items, leaves
+from ...subject.routes import causal_if_possible
+from ...subject.tables import tables_among
+from ..signatures import methods
+from ..sizes import Sizes
+from . import suppliers
+from .cache_starts import Sizer, starts
+from .roles import Signature
+from .search import alike
+
+PREFILL = 3  # tokens
+
+
+class Progress(IntEnum):
+    """How far a protocol gets. The best one is kept even if it falls short, so that a faulty cache is driven too."""
+
+    NOWHERE = 0
+    PREFILLS = 1
+    STEPS = 2
+    REMEMBERS = 3  # the step depends on the prefill
+    MATCHES = 4  # it gives the full pass
+
+
+def find_cache(subject: Subject, signature: Signature, sizes: Sizes) -> Subject:
+    if subject.profile.value("cache") is False or not _has_cache(subject, signature):
+        return subject
+    if subject.lengths.step > 1 or subject.lengths.fixed:
+        return subject
+    inputs = causal_if_possible(subject, probe_inputs(subject))
+    best, farthest = None, Progress.NOWHERE
+    for protocol in _protocols(subject, signature, sizes, inputs):
+        progress = _progress(replace(subject, cache=protocol), inputs)
+        if progress > farthest:
+            best, farthest = protocol, progress
+        if progress is Progress.MATCHES:
+            break
+    if best is None:
+        given = ", ".join(p.name for p in [*signature.having("cache"), *signature.having("cache_flag")])
+        subject.problems["cache"] = (
+            f"no way was found to drive its cache ({given or 'kept inside'}). Wrap it as "
+            "docs/wrappers.md shows, or say --declare cache=false"
+        )
+        return subject
+    if farthest >= Progress.STEPS and _refuses_longer_steps(replace(subject, cache=best), inputs):
+        best = replace(best, single_steps=True, description=f"{best.description}, one token a step")
+    subject.profile.note("cache", best.description, "probed")
+    return replace(subject, cache=best)
+
+
+def _has_cache(subject: Subject, signature: Signature) -> bool:
+    """It takes one, or a flag for one, or it is told positions and keeps one inside."""
+    if signature.having("cache") or any("cache" in p.name for p in signature.having("cache_flag")):
+        return True
+    held = [name for path, module in subject.modules.items() for name in (path, *attributes(module), *module._buffers)]
+    keeps_one = says("kv_store", *held) or methods(subject.obj, "setup")
+    return bool(keeps_one and signature.having("positions", "offset"))
+
+
+def _protocols(subject: Subject, signature: Signature, sizes: Sizes, inputs: Inputs) -> Iterator[Protocol]:
+    """Those under which a prefill runs and leaves something behind."""
+    sizer, holders = (
+        Sizer.of(subject.obj, subject.facts, sizes, subject.dtype, subject.device),
+        signature.having("cache"),
+    )
+    resetting = methods(subject.obj, "reset") + ([] if holders else methods(subject.obj, "setup"))
+
+    def reset(obj: Any, batch: int) -> None:
+        for name in resetting:
+            sizer.method(name, obj, batch)
+
+    base = Protocol(
+        "",
+        parameters=tuple(p.name for p in holders),
+        flags={p.name: True for p in signature.having("cache_flag")},
+        reset=reset,
+        reusable=bool(holders or resetting or signature.having("offset", "positions")),
+    )
+    empties = list(starts(subject.obj, holders, sizer)) if holders else [("kept inside", base.new)]
+    tellings = _positions(subject, signature)
+    for whole_prefix, supplied, (start, new) in itertools.product((False, True), tellings, empties):
+        protocol = replace(base, new=new, whole_prefix=whole_prefix, suppliers=supplied)
+        extras = [f"given {name}" for name in supplied if name not in tables_among(supplied)]
+        extras += ["with the whole prefix"] if whole_prefix else []
+        for returned in _homes(replace(subject.fresh(), cache=protocol), inputs):
+            description = ", ".join(["returned and passed back" if returned else start, *extras])
+            yield replace(protocol, returned=returned, description=description)
+
+
+def _homes(subject: Subject, inputs: Inputs) -> Iterator[tuple[Any, ...]]:
+    """Where the cache may be after a prefill, as `Protocol.returned` takes it."""
+    try:
+        decoder = Decoder(subject, inputs)
+        empty = repr(decoder.state)
+        results = list(items(decoder.call(PREFILL).raw).items())[1:]
+    except Refused:
+        return
+    given = decoder.state.values()
+    if not given or repr(decoder.state) != empty or any(hasattr(cache, "__dict__") for cache in given):
+        yield ()
+    keys = [key for key, value in results if _may_be_cache(value)]
+    keys.sort(key=lambda key: role("call", str(key)) != "cache")
+    for count in dict.fromkeys((len(given), 2)) if given else ():
+        yield from itertools.combinations(keys, count)
+
+
+def _may_be_cache(value: Any) -> bool:
+    """Anything but None and a scalar tensor."""
+    return any(leaf is not None and getattr(leaf, "ndim", 1) for _, leaf in leaves(value))
+
+
+def _positions(subject: Subject, signature: Signature) -> list[dict[str, Supplier]]:
+    """What else a step may need to be told, least first: a target that can work out its position has to."""
+    offsets: dict[str, Supplier] = {p.name: suppliers.offset for p in signature.having("offset")}
+    ways = [{}, offsets] if offsets else [offsets]
+    if ids := [p.name for p in signature.having("positions")]:
+        ways += [offsets | dict.fromkeys(ids, suppliers.positions(batched)) for batched in (False, True)]
+        if not offsets:
+            ways.append(dict.fromkeys(ids, suppliers.offset))
+    if tables := tables_among(subject.convention.suppliers):
+        whole: dict[str, Supplier] = {name: replace(table, whole=True) for name, table in tables.items()}
+        ways += [whole | way for way in ways]
+    return ways
+
+
+def _progress(subject: Subject, inputs: Inputs) -> Progress:
+    protocol, stop = subject.cache, PREFILL + 1
+    assert protocol is not None
+    try:
+        stepped = decode(subject.fresh(), inputs, [PREFILL, stop])[:, -1]
+        decoder = Decoder(subject.fresh(), subject.redraw(inputs, positions(inputs) < PREFILL))
+        decoder.step(PREFILL)
+        decoder.inputs = inputs  # the same step, after another prefill
+        remembers = not alike(decoder.step(stop)[:, -1], stepped)
+    except Refused:
+        plausible = (protocol.returned or not protocol.parameters) and not protocol.whole_prefix
+        return Progress.PREFILLS if plausible else Progress.NOWHERE
+    if not remembers:  # given the whole prefix, a target that ignores its cache gives the full pass too
+        return Progress.NOWHERE if protocol.whole_prefix else Progress.STEPS
+    return Progress.MATCHES if alike(stepped, subject(inputs.span(0, stop))[:, -1]) else Progress.REMEMBERS
+
+
+def _refuses_longer_steps(subject: Subject, inputs: Inputs) -> bool:
+    """A crash inside torch is no refusal, and is left for the checks to find."""
+    try:
+        decode(subject.fresh(), inputs, [PREFILL, PREFILL + 2])
+    except Refused as error:
+        return error.deliberate or bool(subject.cache and subject.cache.whole_prefix)
+    return False

@@ -1,0 +1,91 @@
+"""The global state around a run: what the caller has set must not reach the checks, nor theirs the caller."""
+
+import gc
+import os
+import random
+import warnings
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from typing import Any
+
+import numpy
+import torch
+
+
+@contextmanager
+def leaving_no_trace() -> Iterator[None]:
+    """Run under torch's defaults, then put back whatever the run or the target changed."""
+    cuda = torch.cuda.is_initialized()
+    with ExitStack() as stack:
+        stack.callback(random.setstate, random.getstate())
+        stack.callback(numpy.random.set_state, numpy.random.get_state())
+        stack.callback(torch.set_default_dtype, torch.get_default_dtype())
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
+        contexts: list[AbstractContextManager[object]] = [
+            torch.random.fork_rng(range(torch.cuda.device_count()) if cuda else []),
+            torch.inference_mode(False),
+            torch.enable_grad(),
+            *(torch.autocast(device, enabled=False) for device in ("cpu", "cuda") if torch.is_autocast_enabled(device)),
+            warnings.catch_warnings(action="ignore"),
+            _tensors_on_the_cpu(),
+            _true_float32(),
+            _old_objects_set_aside(),
+        ]
+        for context in contexts:
+            stack.enter_context(context)
+        if "OMP_NUM_THREADS" not in os.environ:  # on tensors this small, threads only wait for each other
+            torch.set_num_threads(1)
+        yield
+
+
+@contextmanager
+def _tensors_on_the_cpu() -> Iterator[None]:
+    """A default device is a torch function mode, which turns torch's fast paths off. So none is set without need."""
+    device = torch.get_default_device()
+    try:
+        with torch.device("cpu") if device.type != "cpu" else ExitStack():
+            yield
+    finally:
+        if torch.get_default_device() != device:
+            torch.set_default_device(None if device.type == "cpu" else device)
+
+
+@contextmanager
+def _true_float32() -> Iterator[None]:
+    """Turn TF32 off. torch 2.9 added a switch for each operator, and once one is used the older getters raise."""
+    backends: Any = torch.backends
+    operators = []
+    if hasattr(backends, "fp32_precision"):
+        operators = [backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn, backends.mkldnn.matmul]
+    precisions = [operator.fp32_precision for operator in operators]
+    matmul, convolution = "highest", True  # torch's defaults
+    with suppress(RuntimeError):
+        matmul = torch.get_float32_matmul_precision()
+    with suppress(RuntimeError):
+        convolution = backends.cudnn.allow_tf32
+    torch.set_float32_matmul_precision("highest")
+    backends.cudnn.allow_tf32 = False
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision(matmul)
+        backends.cudnn.allow_tf32 = convolution
+        for operator, precision in zip(operators, precisions, strict=True):
+            operator.fp32_precision = precision
+
+
+@contextmanager
+def _old_objects_set_aside() -> Iterator[None]:
+    """Hide the objects that exist already from the garbage collector.
+
+    One pass over all that torch and transformers have imported takes as long as the checks of a small target.
+    """
+    if gc.get_freeze_count():  # the caller's doing, and not ours to undo
+        yield
+        return
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.collect()  # or the next run would set this one's garbage aside too
+        gc.unfreeze()

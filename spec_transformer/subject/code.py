@@ -1,0 +1,39 @@
+"""What can be read off a target's code without running it."""
+
+import inspect
+from collections.abc import Iterable, Iterator
+from types import CodeType
+from typing import Any
+
+
+def source(obj: Any) -> tuple[str, int]:
+    """The file and line of the code that runs when `obj` is called."""
+    function = obj if inspect.isroutine(obj) else getattr(obj, "forward", type(obj).__call__)
+    code = next(code_objects(function), None)
+    return (code.co_filename, code.co_firstlineno) if code else ("", 0)
+
+
+def code_objects(function: Any) -> Iterator[CodeType]:
+    """The code under a function's decorators, then that of its lambdas, comprehensions and inner functions."""
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    found = [code] if code else []
+    for code in found:
+        found += filter(inspect.iscode, code.co_consts)
+        yield code
+
+
+def methods_of(cls: type) -> dict[str, Any]:
+    """The functions and properties that the class itself defines."""
+    members = {name: getattr(member, "fget", member) for name, member in vars(cls).items()}
+    return {name: member for name, member in members.items() if inspect.isfunction(member)}
+
+
+def names_used(functions: Iterable[Any]) -> set[str]:
+    """The globals and attributes that they mention."""
+    return {name for function in functions for code in code_objects(function) for name in code.co_names}
+
+
+def strings_used(functions: Iterable[Any]) -> list[str]:
+    """Their string literals, in order."""
+    constants = (value for function in functions for code in code_objects(function) for value in code.co_consts)
+    return [value for value in constants if isinstance(value, str)]
