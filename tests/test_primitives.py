@@ -6,6 +6,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch import nn
 
 from spec_transformer.data.case import Case
 from spec_transformer.data.errors import NoVerdict
@@ -16,7 +17,7 @@ from spec_transformer.primitives.cases import cases_for, shrink
 from spec_transformer.primitives.draws import noise
 from spec_transformer.primitives.probing import sites_in, traced
 from spec_transformer.primitives.scores import measure_scale
-from spec_transformer.primitives.tolerance import gap
+from spec_transformer.primitives.tolerance import gap, response
 from spec_transformer.primitives.violation import Violation
 from spec_transformer.subject.layouts import FUNCTION_LAYOUTS, Layout
 
@@ -92,3 +93,19 @@ def test_a_replay_gives_what_a_call_on_the_new_input_gives():
     trace, other = traced(subject), subject.draw(Case(subject.probe.batch, subject.probe.length, seed=7))
     replayed = trace.replay(trace.returned[0], {trace.nodes[0]: other.x})
     torch.testing.assert_close(replayed, subject(other))
+
+
+def test_a_wide_projection_is_allowed_the_rounding_that_it_has():
+    class Norm(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.projection = nn.Linear(4096, 4096 // 64)
+
+        def forward(self, x):
+            return self.projection(x).repeat(1, 1, 64)
+
+    subject = prepare(Target("wide", declared={"kind": "norm"}), Options(), Norm()).subject
+    inputs = subject.draw(subject.probe)
+    out, wide = subject(inputs), subject.cast(torch.float64)
+    error = (out - wide(inputs.map(wide.place))).square().mean().sqrt()
+    assert error < 2 * response(subject, inputs).square().mean().sqrt() < 20 * error

@@ -1,11 +1,12 @@
 """Measured tolerances: a small multiple of what rounding alone can do."""
 
+import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..subject import Call, Inputs, Refused, Subject
 from ..subject.parts import hookable, hooked
@@ -40,7 +41,7 @@ def beyond_rounding(change: Tensor, x: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 def nudge(x: Tensor, eps: float, generator: torch.Generator) -> Tensor:
-    """Every number moved by about one unit in the last place."""
+    """Every number moved up or down by this share of itself."""
     if not x.is_floating_point():
         return x
     signs = torch.randint(0, 2, x.shape, generator=generator).to(x) * 2 - 1
@@ -48,11 +49,11 @@ def nudge(x: Tensor, eps: float, generator: torch.Generator) -> Tensor:
 
 
 def response(subject: Subject, inputs: Inputs, run: Callable[[Subject, Inputs], Tensor] = Subject.__call__) -> Tensor:
-    """How far each output moves when the inputs, and the result of every innermost module, are off by one ulp."""
+    """How far each output moves when the inputs, and the result of every innermost module, are off by rounding."""
     eps, generator = torch.finfo(subject.dtype).eps, torch.Generator().manual_seed(0)
 
     def shake(path: str, module: Any, args: Any, kwargs: Any, out: Any) -> Tensor | None:
-        return nudge(out, eps, generator) if isinstance(out, Tensor) else None
+        return nudge(out, eps * _ulps(module, args, subject), generator) if isinstance(out, Tensor) else None
 
     def shaking(call: Call) -> AbstractContextManager[None]:
         innermost = {path: module for path, module in hookable(call.subject).items() if path and not module._modules}
@@ -66,6 +67,18 @@ def response(subject: Subject, inputs: Inputs, run: Callable[[Subject, Inputs], 
     except Refused:
         return torch.zeros_like(calm)
     return torch.stack([finite_gap(out, calm) for out in noisy]).amax(0)
+
+
+def _ulps(module: nn.Module, args: Any, subject: Subject) -> float:
+    """How far a module's result is off. A sum of n products gathers the rounding of its terms, unless it is wider.
+
+    On a CPU, in float32, that measures between sqrt(n) / 13 and sqrt(n) / 6 units in the last place.
+    """
+    projects = any(weight.ndim == 2 for weight in module.parameters(recurse=False))
+    given = args[0] if args and isinstance(args[0], Tensor) else None
+    if subject.half or not projects or given is None or not given.is_floating_point():
+        return 1.0
+    return max(1.0, math.sqrt(given.size(-1)) / 12)
 
 
 def limit(error: float, rounding: float, measure: Callable[[], float]) -> float:

@@ -1,7 +1,6 @@
 """The global state around a run: what the caller has set must not reach the checks, nor theirs the caller."""
 
 import gc
-import os
 import random
 import warnings
 from collections.abc import Iterator
@@ -11,16 +10,21 @@ from typing import Any
 import numpy
 import torch
 
+MOST_THREADS = 8
+
 
 @contextmanager
-def leaving_no_trace() -> Iterator[None]:
-    """Run under torch's defaults, then put back whatever the run or the target changed."""
-    cuda = torch.cuda.is_initialized()
+def leaving_no_trace() -> Iterator[int]:
+    """Run under torch's defaults and on one thread, then put back whatever the run or the target changed.
+
+    On small tensors, threads only wait for each other. Yields the number that a large target may use.
+    """
+    cuda, threads = torch.cuda.is_initialized(), torch.get_num_threads()
     with ExitStack() as stack:
         stack.callback(random.setstate, random.getstate())
         stack.callback(numpy.random.set_state, numpy.random.get_state())
         stack.callback(torch.set_default_dtype, torch.get_default_dtype())
-        stack.callback(torch.set_num_threads, torch.get_num_threads())
+        stack.callback(torch.set_num_threads, threads)
         contexts: list[AbstractContextManager[object]] = [
             torch.random.fork_rng(range(torch.cuda.device_count()) if cuda else []),
             torch.inference_mode(False),
@@ -33,9 +37,8 @@ def leaving_no_trace() -> Iterator[None]:
         ]
         for context in contexts:
             stack.enter_context(context)
-        if "OMP_NUM_THREADS" not in os.environ:  # on tensors this small, threads only wait for each other
-            torch.set_num_threads(1)
-        yield
+        torch.set_num_threads(1)
+        yield min(threads, MOST_THREADS)
 
 
 @contextmanager

@@ -3,6 +3,8 @@
 import time
 from dataclasses import dataclass, replace
 
+import torch
+
 from ..data.catalogue import CATALOGUE, select
 from ..data.errors import NoVerdict
 from ..data.request import Options, Target
@@ -11,10 +13,12 @@ from ..discover.prepare import Misshaping, Prepared, prepare
 from ..primitives.probing import fullest_trace, sites_in
 from ..reproduce import standalone_script
 from ..subject import Refused, Subject
+from ..subject.modules import weights
 from .ambient import leaving_no_trace
 from .engine import Engine, Progress, internal_error
 from .flips import flipped_request, flips, merged
 
+LARGE = 5_000_000  # weights, from which on threads pay
 MOST_MAPS, MOST_HEADS = 6, 8
 
 
@@ -22,8 +26,9 @@ def check_target(
     target: Target, options: Options, progress: Progress = lambda step: None, live: object = None
 ) -> TargetReport:
     """`live` is the object itself, where the target's name is only a label."""
-    start, run = time.perf_counter(), _Run(target, options, progress, live)
-    with leaving_no_trace():
+    start = time.perf_counter()
+    with leaving_no_trace() as threads:
+        run = _Run(target, options, progress, live, threads)
         from_hub = options.pretrained and live is None and target.name.startswith("hf:")
         report = run.report_on_real_weights() if from_hub else run.report()
     for result in report.results:
@@ -38,6 +43,7 @@ class _Run:
     options: Options
     progress: Progress
     live: object
+    threads: int
 
     def report(self) -> TargetReport:
         self.progress("discovery")
@@ -78,6 +84,8 @@ class _Run:
         return replace(real, results=results, notes=[*real.notes, note], error=small.error)
 
     def _results(self, prepared: Prepared) -> list[Result]:
+        large = sum(weight.numel() for weight in weights(prepared.subject.obj).values()) > LARGE
+        torch.set_num_threads(self.threads if large else 1)
         engine = Engine(prepared.subject, self.options, self.progress)
         results = engine.run()
         if limits := [f"{case}: {error[:100]}" for error, case in engine.refusals.items()]:
@@ -89,7 +97,9 @@ class _Run:
 
     def _add_flipped(self, report: TargetReport, flag: str, value: bool) -> None:
         target, options = flipped_request(self.target, self.options, flag, value)
-        run = _Run(target, options, lambda step: self.progress(f"{flag}={value}: {step}"), self.live)
+        run = replace(
+            self, target=target, options=options, progress=lambda step: self.progress(f"{flag}={value}: {step}")
+        )
         try:
             prepared = prepare(target, options, self.live)
         except (NoVerdict, Refused):
