@@ -10,7 +10,7 @@ from spec_transformer import check, reference
 from spec_transformer.data.names import role
 
 
-def only(target, **options):
+def only(target, /, **options):
     (report,) = check(target, effort="quick", **options).targets
     return report
 
@@ -165,4 +165,41 @@ class FlaggedAttention(reference.MultiHeadAttention):
 def test_deep_effort_finds_a_fault_behind_a_flag():
     assert check(FlaggedAttention, only="mask.zero-weight").verdict == "pass"
     (result,) = check(FlaggedAttention, only="mask.zero-weight", effort="deep").targets[0].results
-    assert (result.status, result.arguments) == ("fail", {"fused": True})
+    assert (result.status, result.arguments) == ("fail", {"exact": True})
+
+
+def test_a_required_length_may_be_each_samples():
+    class Attention(reference.MultiHeadAttention):
+        def forward(self, x, keys_length):
+            return super().forward(x, x, x, torch.arange(x.size(1)) < keys_length.view(-1, 1, 1, 1))[0]
+
+    report = only(Attention)
+    assert (report.verdict, report.profile.value("mask.keys_length")) == ("pass", "lengths")
+
+
+def test_a_subclass_that_sets_a_flag_is_not_held_to_its_default():
+    class Attention(reference.MultiHeadAttention):
+        def __init__(self, d_model, heads, causal=False):
+            super().__init__(d_model, heads)
+            self.look_ahead = causal
+
+        def forward(self, x):
+            return super().forward(x, x, x, reference.look_ahead_mask(x.size(1), x.size(1)) | (not self.look_ahead))[0]
+
+    class DecoderAttention(Attention):
+        def __init__(self, **keywords):
+            super().__init__(causal=True, **keywords)
+
+    report = only(DecoderAttention)
+    assert (report.verdict, report.profile.value("causal")) == ("pass", True)
+
+
+def test_a_cache_with_no_telling_name_is_found_by_its_memory():
+    class CausalAttention(reference.MultiHeadAttention):
+        def forward(self, x, start_pos=0):
+            self.so_far = torch.cat([self.so_far[:, :start_pos], x], 1) if start_pos else x
+            mask = reference.look_ahead_mask(x.size(1), self.so_far.size(1))
+            return super().forward(x, self.so_far, self.so_far, mask)[0]
+
+    report = only(CausalAttention, only="cache")
+    assert (report.verdict, report.profile.value("cache")) == ("pass", "kept inside, given start_pos")

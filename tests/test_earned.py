@@ -1,5 +1,7 @@
 """Faults that only show inside a whole model, and passes that nothing earned."""
 
+import functools
+
 import pytest
 import torch
 from torch import nn
@@ -114,3 +116,63 @@ def test_one_position_cannot_fail_to_have_an_order():
 def test_a_declaration_for_a_parameter_that_is_not_there_is_pointed_out():
     report = only(reference.attention, declare={"mask.atn_mask": "true=keep"})
     assert "Did you mean 'mask'?" in report.notes[0]
+
+
+class Block(nn.Module):
+    def __init__(self, attention):
+        super().__init__()
+        self.attention = attention
+
+    def forward(self, x):
+        return x + self.attention(x)
+
+
+class SelfAttention(nn.Module):
+    def __init__(self, weigh=lambda scores: scores.softmax(-1), gated=False):
+        super().__init__()
+        self.weigh, self.qkv = weigh, nn.Linear(16, 48)
+        self.gate = nn.Parameter(torch.ones(1)) if gated else 1
+
+    def forward(self, x):
+        q, k, v = self.qkv(x).chunk(3, -1)
+        return self.weigh(q @ k.mT / 4) * self.gate @ v
+
+
+def test_a_layer_whose_attention_has_no_softmax_fails_until_that_is_declared():
+    block, stated = Block(SelfAttention(lambda scores: scores)), {"kind": "layer"}
+    assert statuses(block, declare=stated)["softmax.rows-sum-to-one"] == "fail"
+    assert only(block, declare=stated | {"weights": "other"}).verdict == "pass"
+
+
+def test_being_called_fast_does_not_excuse_a_missing_softmax():
+    def fast_attention(q, k, v):
+        return q @ k.mT @ v
+
+    assert only(fast_attention).verdict == "fail"
+
+
+@pytest.mark.parametrize(("axis", "status"), [(-1, "pass"), (-2, "fail")])
+def test_a_learned_gate_does_not_hide_the_softmax(axis, status):
+    attention = SelfAttention(lambda scores: scores.softmax(axis), gated=True)
+    assert statuses(attention)["softmax.rows-sum-to-one"] == status
+
+
+def test_a_decorator_does_not_excuse_a_detached_output():
+    class Attention(SelfAttention):
+        @functools.wraps(SelfAttention.forward)
+        def forward(self, x):
+            return super().forward(x).detach()
+
+    class InferenceAttention(SelfAttention):
+        forward = torch.no_grad()(SelfAttention.forward)
+
+    assert (only(Attention()).verdict, only(InferenceAttention()).verdict) == ("fail", "pass")
+
+
+def test_a_fused_path_behind_a_flag_is_checked_by_default():
+    class Attention(SelfAttention):
+        def __init__(self, use_flash=False):
+            super().__init__(lambda scores: scores.softmax(-2 if use_flash else -1))
+
+    (report,) = check(Attention, only="softmax.rows-sum-to-one").targets
+    assert (report.verdict, report.results[0].arguments) == ("fail", {"use_flash": True})

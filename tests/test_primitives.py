@@ -109,3 +109,11 @@ def test_a_wide_projection_is_allowed_the_rounding_that_it_has():
     out, wide = subject(inputs), subject.cast(torch.float64)
     error = (out - wide(inputs.map(wide.place))).square().mean().sqrt()
     assert error < 2 * response(subject, inputs).square().mean().sqrt() < 20 * error
+
+
+def test_rounding_is_measured_through_nested_tensors():
+    encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(16, 2, 32, batch_first=True), 2)
+    subject = prepare(Target("encoder"), Options(), encoder).subject
+    port = next(port for port in subject.ports if not port.per_query)
+    inputs = subject.draw(subject.probe)
+    assert response(subject, inputs.masked(port, torch.arange(inputs.length)[None] < 5)).any()

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -41,11 +42,11 @@ class Turned:
     def follows(self, base: float) -> bool:
         moved = int((self.ones[0] != 1).any(0).sum())
         widths = {None, 2 * max(1, math.ceil(moved / 2))}
-        return any(holds(self.ones.sort().values, self.formula(base, width), *self.rounding) for width in widths)
+        return any(holds(self.ones.sort().values, self.formula(base, width), **self.rounding) for width in widths)
 
     def expect(self, base: float) -> None:
         what = f"the rotation at {{place}} differs from that with base {base:g}"
-        expect_formula(self.ones.sort().values, self.formula(base), what, *self.rounding)
+        expect_formula(self.ones.sort().values, self.formula(base), what, **self.rounding)
 
     def mistake(self, base: float, stated: bool) -> str:
         """Where no base is stated, a small one may be meant."""
@@ -58,7 +59,7 @@ class Turned:
         return next((cause for other, cause in guesses.items() if self.follows(other)), "")
 
     @property
-    def rounding(self) -> tuple[torch.dtype, None, float]:
+    def rounding(self) -> dict[str, Any]:
         return angle_rounding(self.ones, self.ones.size(1))
 
 

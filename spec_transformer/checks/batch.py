@@ -18,11 +18,12 @@ def independent(subject: Subject, case: Case, port: Port | None) -> None:
     require(case.batch > 1, "one sample has no neighbour")
     inputs, rows = usual_inputs(subject, case, port, flag=True)
     out, first = subject(inputs), first_sample(inputs)[:, :1]
-    reads_x = subject.profile.value("returns") != "bias" and not (inputs.cross and subject.bare)
+    returns = subject.profile.value("returns")
+    ignores_x = returns == "bias" or (returns == "table" and subject.stream.tokens) or (inputs.cross and subject.bare)
     for memory in inputs.sides:
         moved = influence(subject, inputs, first_sample(inputs, memory), "changing sample 0", memory, out)
         moved.expect_still(~first & rows)
-        if reads_x and not memory:
+        if not (ignores_x or memory):
             moved.expect_moved(first & rows)
     for sample in (0, case.batch - 1):
         what = f"running sample {sample} alone{f' with {port}' if port else ''} moved {{place}}"

@@ -94,7 +94,10 @@ def _axes(node: Node, length: int, probe: Case) -> Axes | None:
 
 
 def _strays(site: Site, start: Node, before: Axes, end: Node, after: Axes, case: Case) -> list[int]:
-    """The positions of `end` that move when position 1 of `start` does, unless that is position 1 alone."""
+    """Change position 1 of `start`, and return the positions of `end` that move, unless that is position 1 alone.
+
+    Where batch and time share an axis, both orders are tried, and the one that moves the fewest counts.
+    """
     usual, readings = site.trace.replay(end, {start: start.value}), []
     for order in range(2 if before.merged else 1):
         changed = start.value.clone()
@@ -103,8 +106,8 @@ def _strays(site: Site, start: Node, before: Axes, end: Node, after: Axes, case:
         moved = finite_gap(site.trace.replay(end, {start: changed}), usual)
         for view in _time_first(moved, after, case.batch):
             readings.append(view.flatten(1).amax(1).nonzero().flatten().tolist())
-    kindest = min(readings, key=len)
-    return [] if kindest == [1] else kindest
+    fewest = min(readings, key=len)
+    return [] if fewest == [1] else fewest
 
 
 def _time_first(x: Tensor, axes: Axes, batch: int) -> list[Tensor]:

@@ -51,6 +51,9 @@ def decoder_input_is_shifted_right(subject: Subject, case: Case) -> None:
     with because("The labels are not shifted right: the decoder is fed what it must predict.", part=""):
         moved.expect_still(positions(inputs) < case.split)
     moved.expect_moved(positions(inputs) == case.split)
+    last = influence(fed, inputs, positions(inputs) == case.length - 1, "changing the last label", before=moved.before)
+    with because("The labels are rolled, not shifted: the last one is fed first.", part=""):
+        last.expect_still(positions(inputs) >= 0)
 
 
 @check("loss.ignores-padding", SCORES, IGNORES, most=2)

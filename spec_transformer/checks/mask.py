@@ -22,7 +22,7 @@ from ..subject.routes import always_causal, must_read
 from .needs import MASKED, PADDED, PLAIN_FUNCTION, VISIBLE_SOFTMAX, padding_ports, ports, unmasked_or_ports
 from .registry import check
 
-FAINT = 1e-4  # a key with less of its usual weight than this is meant to be hidden
+HIDDEN = 1e-4  # a key with less of its usual weight than this is meant to be hidden
 
 
 @check("mask.zero-weight", MASKED, over=ports)
@@ -75,7 +75,7 @@ def _hidden_by(subject: Subject, case: Case, port: Port) -> Iterator[tuple[Site,
     unmasked, masked = for_port(subject, case, port).unmasked_by(port), with_holes(subject, case, port)[0]
     for idle, site in zip(*(sites_in(subject, record(subject, given)) for given in (unmasked, masked)), strict=False):
         if idle.weights.shape == site.weights.shape:
-            yield site, site.with_scores(0.0) < FAINT * idle.with_scores(0.0)
+            yield site, site.with_scores(0.0) < HIDDEN * idle.with_scores(0.0)
 
 
 def _hidden_anyway(subject: Subject, case: Case) -> Iterator[tuple[Site, Tensor]]:
@@ -83,7 +83,7 @@ def _hidden_anyway(subject: Subject, case: Case) -> Iterator[tuple[Site, Tensor]
     if subject.profile.value("position") != "bias":
         for site in sites_of(subject, case):
             level = site.with_scores(0.0)
-            faint = level < FAINT
+            faint = level < HIDDEN
             yield site, faint & (level == level.where(faint, 0.0).amax(site.key_axis, keepdim=True))
 
 

@@ -1,6 +1,7 @@
 """mask.combines: causality, padding and the cache all still apply when given together."""
 
 import itertools
+from dataclasses import replace
 
 import torch
 
@@ -40,16 +41,31 @@ def combines_with_causality(subject: Subject, case: Case, pair: tuple[Route, Por
         what = f"given {port}{describe(route)}, changing the tokens from {case.split} on"
         influence(subject, made_causal(subject, inputs, route), future, what).expect_still(~future & rows)
 
-    def dropped(lost: object, other: object) -> str:
-        require(not fails(expect_no_leak, for_port(subject, case, port)), ALONE)
-        require(route == "itself" or not fails(expect_hidden, subject, masked, port, keep), ALONE)
-        return DROPPED.format(lost, other)
+    def expect_padding_hidden() -> None:
+        expect_hidden(subject, made_causal(subject, masked, route), port, keep, f"{describe(route).strip()}, ")
 
-    with because(lambda: dropped("causality", port)):
+    leaks = fails(expect_no_leak, masked)
+    if not leaks and (route == "itself" or not fails(expect_padding_hidden)):  # "itself" is mask.zero-weight's call
+        return
+    require(not fails(expect_no_leak, for_port(subject, case, port)), ALONE)
+    require(route == "itself" or not fails(expect_hidden, subject, masked, port, keep), ALONE)
+    with because(DROPPED.format("causality", port)):
         expect_no_leak(masked)
-    if route != "itself":  # else mask.zero-weight makes this very call
-        with because(lambda: dropped(port, "causality")):
-            expect_hidden(subject, made_causal(subject, masked, route), port, keep, f"{describe(route).strip()}, ")
+    with because(DROPPED.format(port, "causality")):
+        expect_padding_hidden()
+
+
+def _flag_and_memory_ports(subject: Subject) -> list[Port]:
+    return [port for port in subject.ports if port.memory and subject.headed and subject.takes("causal")]
+
+
+@check("mask.combines", Need(_flag_and_memory_ports), over=_flag_and_memory_ports, most=1, supplement=True)
+def combines_with_the_flag_over_more_keys(subject: Subject, case: Case, port: Port) -> None:
+    """Among as many queries as keys, causality alone hides right padding from every real query."""
+    inputs, keep = with_holes(subject, subject.fit(replace(case, memory=case.length + 2)), port)
+    require(not fails(expect_hidden, subject, inputs, port, keep), ALONE)
+    with because(DROPPED.format(port, "causality")):
+        expect_hidden(subject, replace(inputs, causal=True), port, keep, "with the causal flag set, ")
 
 
 @check("mask.combines", CACHED, PADDED, over=padding_ports, most=2)
@@ -64,9 +80,14 @@ def combines_with_cache(subject: Subject, case: Case, port: Port) -> None:
     before = decode(subject.fresh(), inputs, stops)
     after = decode(subject.fresh(), subject.redraw(inputs, ~keep, port.memory), stops)
     require(not fails(expect_hidden, subject, inputs, port, keep), "the mask fails even without the cache")
-    what = f"in cached decoding, changing what {port} hides moved {{place}}"
+    rows = real_rows(subject, inputs, port, keep)
     with noting(vague=True):
-        expect_same(subject, inputs, after, before, what, real_rows(subject, inputs, port, keep))
+        expect_same(
+            subject, inputs, after, before, f"in cached decoding, changing what {port} hides moved {{place}}", rows
+        )
+        expect_same(
+            subject, inputs, before, subject(inputs), f"decoding under {port}, {{place}} left the full pass", rows
+        )
 
 
 def _masks_steps(subject: Subject, inputs: Inputs, port: Port) -> bool:

@@ -45,10 +45,17 @@ def _shared_statistics(moved: Influence, changed: Tensor) -> str:
 @check("norm.affine", HAS_NORM, on=norm_modules, most=1)
 def affine(subject: Subject, case: Case) -> None:
     inputs = subject.draw(case)
-    for name, weight in required(weights(subject.obj), "its norms have no gain or shift").items():
+    for name, weight in required(_gains_and_shifts(subject), "its norms have no gain or shift").items():
         _expect_one_feature_each(subject, inputs, name, weight)
         if says("shift", name) and weight.numel() > 1:
             _expect_added_last(subject, inputs, name, weight, case)
+
+
+def _gains_and_shifts(subject: Subject) -> dict[str, nn.Parameter]:
+    """Without the projections of an adaptive norm, which compute those from another input."""
+    projections = [module for module in subject.modules.values() if isinstance(module, nn.Linear | nn.Embedding)]
+    others = {id(weight) for module in projections for weight in module.parameters()}
+    return {name: weight for name, weight in weights(subject.obj).items() if id(weight) not in others}
 
 
 def _expect_one_feature_each(subject: Subject, inputs: Inputs, name: str, weight: nn.Parameter) -> None:

@@ -19,7 +19,7 @@ from .needs import declared_unused
 from .registry import Need, check
 
 
-class Table(NamedTuple):
+class HeldTable(NamedTuple):
     module: str
     attribute: str
     tensor: Tensor
@@ -29,9 +29,9 @@ class Table(NamedTuple):
         return join(self.module, self.attribute)
 
 
-def _tables(subject: Subject) -> list[list[Table]]:
+def _tables(subject: Subject) -> list[list[HeldTable]]:
     """The position tensors that it holds, grouped so that a table and its caches, in all layers, count as one."""
-    groups: dict[str, list[Table]] = {}
+    groups: dict[str, list[HeldTable]] = {}
     for path, module in walk(subject.pristine).items():
         if isinstance(module, nn.Linear | nn.LayerNorm):
             continue
@@ -40,7 +40,7 @@ def _tables(subject: Subject) -> list[list[Table]]:
         for attribute, tensor in held(module).items():
             numbers = (tensor.is_floating_point() or tensor.is_complex()) and tensor.numel() > 1
             if numbers and (is_table or says("table", attribute)):
-                groups.setdefault(".".join(steps), []).append(Table(path, attribute, tensor))
+                groups.setdefault(".".join(steps), []).append(HeldTable(path, attribute, tensor))
     return list(groups.values())
 
 

@@ -10,7 +10,7 @@ from ..primitives.agreement import compare
 from ..primitives.draws import usual_inputs
 from ..primitives.formula import expect_finite
 from ..primitives.oracle import is_plain_function, oracle
-from ..primitives.probing import trace_of
+from ..primitives.probing import fullest_trace, trace_of
 from ..primitives.tolerance import MULTIPLE, floor, gap, largest, response
 from ..primitives.violation import Inapplicable, Violation, because, require
 from ..subject import Refused, Subject
@@ -20,6 +20,7 @@ from .registry import Need, check
 
 HALVES = (torch.bfloat16, torch.float16)
 NO_WIDER = "it does not run in a wider dtype, so there is nothing to compare with"
+AUTOCAST = "it chooses its own precision, with autocast"
 RECOVERED_BIAS = 4  # a bias that was read off the target's own weights brings their rounding with it
 IN_FLOAT32 = Need(lambda subject: subject.dtype == torch.float32)
 NO_ORACLE = Need(lambda subject: not is_plain_function(subject))
@@ -30,6 +31,7 @@ BELOW_FLOAT64 = Need(lambda subject: subject.dtype != torch.float64, NO_WIDER)
 def stays_in_float32(subject: Subject, case: Case) -> None:
     """A wider copy would round to 16 bits at the same place, and so agree."""
     trace = trace_of(subject, case)
+    require(not _autocasts(subject), AUTOCAST)
     for node in trace.nodes:
         if node.value.dtype not in HALVES or not node.parents or not trace.reaches_output(node):
             continue
@@ -67,6 +69,7 @@ def _rms(x: Tensor) -> float:
 @check("numerics.precision", NO_ORACLE, BELOW_FLOAT64, most=2)
 def precision_against_itself(subject: Subject, case: Case) -> None:
     """Against a wider copy with the same weights, within the target's response to one-ulp noise."""
+    require(not _autocasts(subject), AUTOCAST)
     wide, inputs = _wider(subject), subject.draw(case)
     try:
         exact = wide(inputs.map(wide.place))
@@ -80,6 +83,13 @@ def precision_against_itself(subject: Subject, case: Case) -> None:
 
     what = f"in {dtype_name(subject.dtype)}, {{place}} differs from the {dtype_name(wide.dtype)} result"
     compare(subject(inputs), exact, what, subject.dtype, rounding)
+
+
+def _autocasts(subject: Subject) -> bool:
+    """Whether some product of float32 operands gives 16 bits."""
+    trace = None if subject.half else fullest_trace(subject)
+    products = [node for node in trace.nodes if node.product and node.value.dtype in HALVES] if trace else []
+    return any(operand.value.dtype == torch.float32 for node in products for operand in node.parents)
 
 
 def _wider(subject: Subject) -> Subject:

@@ -99,7 +99,7 @@ def inner_matches_reference(subject: Subject, case: Case) -> None:
 
 def _is_straight(site: Site) -> bool:
     varied = site.deferred or site.transposed or site.sink or site.reweighted or site.capped
-    sparse = any(node.name == "topk" for node in site.path)
+    sparse = any(node.does("selection") for node in site.path)
     return not (varied or sparse) and site.weights.value.numel() == site.scores.node.value.numel()
 
 

@@ -20,7 +20,7 @@ from .mistakes.positions import why_no_rotation, why_not_by_distance
 from .needs import NO_ROTARY, ROTARY, ROTATES_INSIDE, VISIBLE_SOFTMAX, encodes
 from .registry import Need, check
 
-FAR = 1500  # an offset at which angles in 16 bits are lost
+FAR_OFFSET = 1500  # an offset at which angles in 16 bits are lost
 BIAS = Need(lambda subject: encodes(subject, "bias"), NO_ROTARY)
 
 
@@ -28,9 +28,9 @@ BIAS = Need(lambda subject: encodes(subject, "bias"), NO_ROTARY)
 def relative(subject: Subject, case: Case) -> None:
     """Equal tokens keep their length at every position, and their products depend on distance alone."""
     require(case.length > 1, "one position has no distance")
-    far = case.option % 3 == 2 and subject.cache is not None and subject.lengths.most > FAR + case.length
+    far = case.option % 3 == 2 and subject.cache is not None and subject.lengths.most > FAR_OFFSET + case.length
     inputs = subject.draw(replace(case, batch=subject.fixed.get("batch", 1))).repeating_first_token()
-    inputs = replace(inputs, offset=FAR if far else 0)
+    inputs = replace(inputs, offset=FAR_OFFSET if far else 0)
     out = subject(inputs)[0].double()  # (T, H, D), with the keys' heads behind the queries' if it returns both
     rotated = out.split(inputs.x.size(2), dim=1)
     if not subject.facts.get("stretched"):

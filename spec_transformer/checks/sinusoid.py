@@ -62,4 +62,4 @@ def _expect_sinusoids(subject: Subject, table: Tensor) -> None:
     nearest = nearest_table(table, base)[None]
     with because(lambda: why_not_sinusoids(table, base)):
         what = "in the table, {place} differs from the formula"
-        expect_formula(table[None], nearest.to, what, *angle_rounding(table, len(table)))
+        expect_formula(table[None], nearest.to, what, **angle_rounding(table, len(table)))

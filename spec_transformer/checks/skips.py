@@ -89,7 +89,8 @@ def _ends(sums: Sums, skips: dict[Merge, Node], merge: Merge) -> Iterator[Node]:
     ends = [layer.returned[0]] if layer else []
     following = dict(itertools.pairwise(skips)).get(merge)
     if following and following.fork.shape == merge.total.shape and _in_one_stack(skips[merge], skips[following]):
-        ends.append(following.fork)
+        projected = _fewest_products(sums.trace, merge.total, following.fork) == 1  # as where a U-Net joins a long skip
+        ends += [] if layer and projected else [following.fork]
     if sums.subject.kind == "layer" and spans and spans[-1].keeps_shape and (layer is None or len(skips) == 1):
         ends.append(spans[-1].returned[0])
     return filter(merge.total.feeds, ends)

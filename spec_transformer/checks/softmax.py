@@ -7,22 +7,30 @@ import torch
 from torch import Tensor
 
 from ..data.case import Case
+from ..data.names import says
 from ..primitives.agreement import expect_same, worst
 from ..primitives.draws import noise, usual_inputs
 from ..primitives.formula import expect_finite
 from ..primitives.oracle import EXTREME, extremes, oracle
-from ..primitives.probing import precise, sites_in, sites_of
+from ..primitives.probing import fullest_trace, precise, sites_in, sites_of
 from ..primitives.recover import recovered_weights
 from ..primitives.scores import gain_to
 from ..primitives.sites import Site
 from ..primitives.tolerance import MULTIPLE, finite_gap, gap, largest
 from ..primitives.trace import record
+from ..primitives.unweighted import without_softmax
 from ..primitives.violation import Violation, noting, required
 from ..subject import Port, Subject
+from ..subject.modules import type_name
 from .needs import HIDDEN_SOFTMAX, PLAIN_FUNCTION, VISIBLE_SOFTMAX, unmasked_or_ports
-from .registry import check
+from .registry import Need, check
 
 UNSHIFTED = "exp is taken without subtracting each row's maximum."
+MEANT_TO_HAVE_SOFTMAX = Need(
+    lambda subject: (
+        subject.layered and not (subject.profile.stated("weights") and subject.profile.value("weights") == "other")
+    )
+)
 
 
 @check("softmax.rows-sum-to-one", PLAIN_FUNCTION, over=unmasked_or_ports)
@@ -39,7 +47,7 @@ def inner_rows_sum_to_one(subject: Subject, case: Case, port: Port | None) -> No
     sites = (
         sites_in(subject, record(subject, usual_inputs(subject, case, port)[0])) if port else sites_of(subject, case)
     )
-    plain = [site for site in sites if not (site.reweighted or _is_tile(site, sites))]
+    plain = [site for site in sites if not _is_tile(site, sites) and (not site.reweighted or _only_gated(site))]
     for site in required(plain, "its weights are changed by learned numbers after the softmax"):
         weights = _all_weights(site)
         rows = weights.nan_to_num().any(-1)  # a row with no key to read holds zeros or NaN
@@ -47,6 +55,18 @@ def inner_rows_sum_to_one(subject: Subject, case: Case, port: Port | None) -> No
             _expect_distribution(weights, rows if rows.any() else ~rows, port)
         except Violation as violation:
             raise _placed(site, violation) from None
+
+
+@check("softmax.rows-sum-to-one", MEANT_TO_HAVE_SOFTMAX, structural=True, supplement=True)
+def softmax_is_there(subject: Subject, case: Case) -> None:
+    """Other mixers, such as state-space models, multiply activations too. So the code must be called an attention."""
+    trace = fullest_trace(subject, case)
+    for scores in without_softmax(trace) if trace else []:
+        name = type_name(subject.modules.get(scores.module, subject.obj))
+        if says("attention", name) and not says("kernelised", name):
+            cause = "There is no softmax. If that is meant, say --declare weights=other."
+            seen = "The products of queries and keys weigh the values as they are."
+            raise Violation(seen, cause, scores.module, scores.where, root=True)
 
 
 @check("softmax.rows-sum-to-one", HIDDEN_SOFTMAX)
@@ -88,9 +108,17 @@ def _is_tile(site: Site, sites: list[Site]) -> bool:
     return site.deferred and sum(other.context is site.context for other in sites) > 1
 
 
+def _only_gated(site: Site) -> bool:
+    """Whether the softmax's own result has the weights' axes."""
+    moved = any(node.does("transposition") for node in site.after_softmax)
+    return not (site.by_hand or moved) and site.softmax.shape == site.weights.shape
+
+
 def _all_weights(site: Site) -> Tensor:
-    """With a sink's share. Where the division comes after the values, each row's sum stands for the row."""
-    if site.deferred:
+    """With a sink's share, and before any gate. Where the division comes last, each row's sum stands for the row."""
+    if site.reweighted:
+        weights = site.softmax.value.movedim((site.weighting.own, site.key_axis), (-2, -1))
+    elif site.deferred:
         weights = site.trace.replay(site.context, {site.values: torch.ones_like(site.values.value)}).reshape(-1, 1, 1)
     else:
         weights = site.matrix()

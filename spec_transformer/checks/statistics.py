@@ -28,7 +28,7 @@ FAMILIES: dict[str, Statistic] = {
     "rms": reference.rms_norm,
     "cosine": lambda x, eps: x / (x.square().sum(-1, keepdim=True) + eps * x.size(-1)).sqrt(),
 }
-FAR = 1e3  # a mean at which E[x^2] - E[x]^2 has lost the variance in float32
+FAR_MEAN = 1e3  # a mean at which E[x^2] - E[x]^2 has lost the variance in float32
 LARGEST_EPS = 1e-2
 USUAL_SORT = Need(
     lambda subject: subject.profile.value("norm") != "other", "its norm is declared to be of another sort"
@@ -93,7 +93,7 @@ def statistics(subject: Subject, case: Case) -> None:
         for size in (10 * tiny, 100 * tiny):
             expect(inputs.scaled(size), f"on inputs of size {size:.0e}")
         cancellation = "The variance is lost to cancellation, as in E[x^2] - E[x]^2."
-        expect(inputs.map(lambda t: t + FAR), f"on inputs near {FAR:.0f}", FAR, cancellation)
+        expect(inputs.map(lambda t: t + FAR_MEAN), f"on inputs near {FAR_MEAN:.0f}", FAR_MEAN, cancellation)
     with because("No eps guards the division."):
         expect_finite(bare(inputs.scaled(0))[1], "On an input of zeros")
 

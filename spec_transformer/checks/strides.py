@@ -89,13 +89,11 @@ def layout_of_gradients(subject: Subject, case: Case) -> None:
 def writes_every_output(subject: Subject, case: Case) -> None:
     """Memory that is not written often still holds the right answer, from the call before."""
     inputs, rows = usual_inputs(subject, case, flag=True)
-
-    def unwritten() -> str:
+    poisoned = subject.under(_poisoned)(inputs)
+    if not poisoned.isfinite().all():
         require(subject.under(lambda call: _Zeroed())(inputs).isfinite().all(), "its output is not finite")
-        return "Memory from torch.empty is returned or read before it is written."
-
-    with because(unwritten, part="", root=True):
-        expect_finite(subject.under(_poisoned)(inputs), "With new memory filled with NaN", rows)
+    with because("Memory from torch.empty is returned or read before it is written.", part="", root=True):
+        expect_finite(poisoned, "With new memory filled with NaN", rows)
 
 
 @contextmanager

@@ -5,21 +5,25 @@ import importlib.util
 import re
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+from functools import partial
 from importlib import machinery
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
 from ..data.errors import NoVerdict, did_you_mean
-from .scripts import LEFT_OFF, definitions
+from .guard import Stopped, guarding
+from .notebooks import without_commands
 
 FORMS = "A target is file.py:Name, package.module:Name, file.py or hf:NAME."
-GUARD = 'Put code that trains, loads data or reads arguments under `if __name__ == "__main__":`.'
+GUARD = 'Put code that trains, loads or saves data, or reads arguments under `if __name__ == "__main__":`.'
 _STDLIB = Path(traceback.__file__).parent
 _roots: set[Path] = set()  # the user's folders that were put on sys.path
+_stops: list[ModuleType] = []  # the modules that a stop has ended, innermost first
+_noted: dict[str, str] = {}  # by file
 
 
 def split(name: str) -> tuple[str, str | None]:
@@ -37,16 +41,31 @@ def import_source(source: str) -> ModuleType:
     """Import a file or a dotted module."""
     if not is_file(source):
         _search_first([Path.cwd(), Path.cwd() / "src"])
-        with _importing(source):
-            return importlib.import_module(source)
+        return _imported(source, partial(importlib.import_module, source))
     path = _existing_file(source)
     root = _import_root(path)
     _search_first([root, Path.cwd(), Path.cwd() / "src"])
     if path.parent != root and str(path.parent) not in sys.path:
         _roots.add(path.parent)
         sys.path.append(str(path.parent))  # last, since a package's `types.py` must not hide the standard one
-    with _importing(source):
-        return _import_file(path, root)
+    return _imported(source, partial(_import_file, path, root), path)
+
+
+def _imported(source: str, load: Callable[[], ModuleType], file: Path | None = None) -> ModuleType:
+    """A script that is stopped gives its module as it then stands."""
+    _stops.clear()
+    with _importing(source), guarding(_roots):
+        try:
+            return load()
+        except Stopped as stop:
+            module = _stops[-1] if _stops else None
+            if module is None or (module.__name__ != source and module.__file__ != str(file)):
+                raise NoVerdict(f"Importing {source} would {stop}{_place(stop)}. {GUARD}") from None
+            sys.modules[module.__name__] = module
+            _noted[module.__file__ or ""] = (
+                f"Its import was stopped where it would {stop}{_place(stop)}. What follows there was not run. {GUARD}"
+            )
+            return module
 
 
 def lookup(module: ModuleType, attribute: str) -> object:
@@ -69,9 +88,9 @@ def _instead(module: ModuleType, holder: object, word: str) -> str:
 
 
 def notes(module: ModuleType) -> tuple[str, ...]:
-    """What the reader must know about how it was imported."""
-    line = vars(module).get(LEFT_OFF)
-    return (f"Its file starts to train at line {line}. From there on, only definitions were run.",) if line else ()
+    """How its import differed from a plain one, if it did."""
+    note = _noted.get(getattr(module, "__file__", None) or "")
+    return (note,) if note else ()
 
 
 def _existing_file(source: str) -> Path:
@@ -122,7 +141,7 @@ def _import_as(name: str, location: Path) -> str:
     if name in sys.modules:
         return name
     file = location / "__init__.py" if location.is_dir() else location
-    loader = _Uncached(name, str(file)) if file.is_file() else None
+    loader = _UsersLoader(name, str(file)) if file.is_file() else None
     spec = machinery.ModuleSpec(name, loader, origin=str(file))
     spec.has_location = loader is not None
     spec.submodule_search_locations = [str(location)] if location.is_dir() else None
@@ -136,14 +155,24 @@ def _import_as(name: str, location: Path) -> str:
     return name
 
 
-class _Uncached(machinery.SourceFileLoader):
+class _UsersLoader(machinery.SourceFileLoader):
     """For the user's own files. It leaves __pycache__ alone: nothing is left behind, and no quick edit is missed."""
 
     def path_stats(self, path: str) -> dict:
         raise OSError
 
     def source_to_code(self, data: Any, path: Any, *rest: Any, **options: Any) -> CodeType:  # type: ignore[override]
-        return compile(definitions(importlib.util.decode_source(data), path), path, "exec", dont_inherit=True)
+        source = importlib.util.decode_source(data)
+        plain = without_commands(source, path)
+        _noted[path] = "" if plain == source else "Its notebook commands were passed over."
+        return compile(plain, path, "exec", dont_inherit=True)
+
+    def exec_module(self, module: ModuleType) -> None:
+        try:
+            super().exec_module(module)
+        except Stopped:
+            _stops.append(module)
+            raise
 
 
 def _finder(entry: str) -> machinery.FileFinder:
@@ -153,7 +182,7 @@ def _finder(entry: str) -> machinery.FileFinder:
     if installed or not folder.is_dir() or not any(map(folder.is_relative_to, _roots)):
         raise ImportError
     return machinery.FileFinder(
-        entry, (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES), (_Uncached, machinery.SOURCE_SUFFIXES)
+        entry, (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES), (_UsersLoader, machinery.SOURCE_SUFFIXES)
     )
 
 
@@ -175,7 +204,7 @@ def _search_first(folders: list[Path]) -> None:
 
 
 def _loaded_by_us(module: object) -> bool:
-    return type(module) is ModuleType and isinstance(vars(module).get("__loader__"), _Uncached)
+    return type(module) is ModuleType and isinstance(vars(module).get("__loader__"), _UsersLoader)
 
 
 @contextmanager

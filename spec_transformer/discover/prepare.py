@@ -1,5 +1,6 @@
 """The steps of discovery, in order."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import torch
@@ -74,8 +75,9 @@ def _discover(built: Built, target: Target, options: Options, sizes: Sizes) -> P
     profile, notes = statements(built, target)
     kind_is_stated = "kind" in profile
     draft = _draft(built, profile, options, sizes)
+    draft, subject = _first_reading_that_runs(draft, options)
     names, signature = draft.names, draft.signature
-    subject = find_limits(find_running_call(draft, options))
+    subject = find_limits(subject)
     if not kind_is_stated:
         subject.profile["kind"] = kinds.by_structure(subject, names)
     subject = neutral_gain(find_memory(draft, subject))
@@ -87,6 +89,17 @@ def _discover(built: Built, target: Target, options: Options, sizes: Sizes) -> P
             subject = find_cache(subject, signature, sizes)
     notes += find_traits(subject, signature, names)
     return Prepared(subject, built, [*built.notes, *notes, *stray_masks(target, subject)])
+
+
+def _first_reading_that_runs(draft: Draft, options: Options) -> tuple[Draft, Subject]:
+    other = replace(draft, signature=draft.signature.with_lengths_as_masks())
+    try:
+        return draft, find_running_call(draft, options)
+    except Uncallable:
+        if other.signature != draft.signature and draft.kind != "position":
+            with suppress(Uncallable):
+                return other, find_running_call(other, options)
+        raise
 
 
 def _draft(built: Built, profile: Profile, options: Options, sizes: Sizes) -> Draft:

@@ -10,7 +10,8 @@ from torch import nn
 
 from ..data.errors import NoVerdict
 from ..data.names import role
-from ..subject.modules import type_name
+from ..subject.code import strings_used
+from ..subject.modules import type_name, uncompiled
 
 REQUIRED = inspect.Parameter.empty
 
@@ -46,7 +47,7 @@ def entry_point(obj: Any, method: str = "") -> Any:
         if not callable(getattr(obj, method, None)):
             raise NoVerdict(f"{type_name(obj)} has no method {method!r}. Correct the declaration.")
         return getattr(obj, method)
-    return getattr(obj, "_orig_mod", obj).forward if isinstance(obj, nn.Module) else obj
+    return uncompiled(obj).forward if isinstance(obj, nn.Module) else obj
 
 
 def parameters(function: Any) -> list[Parameter]:
@@ -71,7 +72,12 @@ def constructor_parameters(maker: Any) -> list[Parameter]:
     if own or not (isinstance(maker, type) and takes_any(maker)):
         return own
     base = next((base for base in maker.__mro__[1:] if "__init__" in vars(base)), object)
-    return [] if base in (nn.Module, object) else constructor_parameters(base)
+    settled = strings_used([vars(maker).get("__init__")])  # as by super().__init__(causal=True, **kwargs)
+    return (
+        []
+        if base in (nn.Module, object)
+        else [p for p in constructor_parameters(base) if p.required or p.name not in settled]
+    )
 
 
 def takes_any(function: Any) -> bool:

@@ -18,6 +18,7 @@ from ..primitives.recover import recovered_weights
 from ..primitives.signals import position_signal
 from ..primitives.sites import Site
 from ..primitives.stream import is_norm, merges, placement
+from ..primitives.unweighted import without_softmax
 from ..subject import Refused, Subject
 from ..subject.modules import attention_names, type_name, weights
 from .call.roles import Signature
@@ -83,7 +84,7 @@ def _norm_traits(subject: Subject, names: list[str]) -> None:
 
 def _function_traits(subject: Subject, signature: Signature, names: list[str]) -> None:
     profile, inputs = subject.profile, probe_inputs(subject)
-    kernelised = says("kernelised", *names) and not sites_in(subject, traced(subject))
+    kernelised = _named_as_kernelised(subject, names) and not sites_in(subject, traced(subject))
     profile.note("weights", "other" if kernelised else "softmax", "name")
     profile.note("scale", "free" if says("cosine", *names) else "sqrt", "name")
     cap = subject.facts.get("soft_cap")
@@ -98,6 +99,14 @@ def _function_traits(subject: Subject, signature: Signature, names: list[str]) -
         if says("rotary", *names) or subject.takes("table"):
             profile.note("position", "rotary", "name")
         profile.note("position", "bias" if biased else "none", "probed")
+
+
+def _named_as_kernelised(subject: Subject, names: list[str]) -> bool:
+    """Code that is only called fast is not excused from a softmax that it plainly lacks."""
+    if says("kernelised", *names) or not says("maybe_kernelised", *names):
+        return says("kernelised", *names)
+    trace = traced(subject)
+    return not (trace and without_softmax(trace))
 
 
 def _biased_by_distance(subject: Subject) -> bool:
@@ -115,7 +124,7 @@ def _module_traits(subject: Subject, names: list[str]) -> list[str]:
     sites = sites_in(subject, trace)
     if sites:
         _note_scale(subject, sites[0], names)
-    elif says("kernelised", *names):
+    elif _named_as_kernelised(subject, names):
         profile.note("weights", "other", "name")
     elif not subject.bare:
         profile.note("weights", "other", "probed")
@@ -149,7 +158,7 @@ def _variants(subject: Subject, trace: Trace, sites: list[Site]) -> list[str]:
         "attention sink": any(site.sink for site in sites),
         "soft cap": any(site.capped for site in sites),
         "QK-norm": any(node.parents and not node.product for node in query_origins),
-        "experts": any(node.name == "topk" for node in trace.nodes),
+        "experts": any(node.does("selection") for node in trace.nodes),
         "RMSNorm": any(is_norm(span) and says("rms", span.type_name) for span in trace.spans),
     }
     return [variant for variant, seen in shown.items() if seen]

@@ -25,7 +25,8 @@ class Wrapped{name}(torch.nn.Module):
 def asking_for_wrapper(built: Built, error: str) -> str:
     return (
         f"no way was found to call {built.name}. The likeliest call gave: {error}\n"
-        "If that is no fault of its own, check a wrapper with the usual names (docs/wrappers.md). To start from:\n\n"
+        + "".join(f"{note}\n" for note in built.notes)
+        + "If that is no fault of its own, check a wrapper with the usual names (docs/wrappers.md). To start from:\n\n"
         + textwrap.indent(starting_point(built), "    ")
     )
 

@@ -11,7 +11,7 @@ from ..data.text import capitalised
 from ..subject import Inputs, Subject
 from ..subject.inputs import spread
 from .tolerance import MULTIPLE, floor, gap, largest, limit, response
-from .violation import Violation
+from .violation import Violation, require
 
 
 def place(index: tuple[int, ...], shape: torch.Size) -> str:
@@ -73,6 +73,7 @@ def expect_unlike(
     subject: Subject, inputs: Inputs, got: Tensor, other: Tensor, seen: str, cause: str = "", root: bool = False
 ) -> None:
     """Two outputs of the subject differ by more than rounding explains."""
+    require(got.isfinite().all() and other.isfinite().all(), "its output is not finite")
     error, rounding = gap(got, other).max().item(), floor(other, subject.dtype)
     allowed = MULTIPLE * rounding
     obvious = math.sqrt(rounding * largest(other))  # a difference in the first half of the digits

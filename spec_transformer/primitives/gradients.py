@@ -23,8 +23,10 @@ def gradients(subject: Subject, inputs: Inputs, upstream: Callable[[Tensor], Ten
     require(leaves, "nothing in it takes a gradient")
     out = subject.fresh().run(tracked, grad=True).out
     if not out.requires_grad:
-        decorated = hasattr(getattr(subject.obj, "forward", subject.obj), "__wrapped__")  # as by no_grad
-        require(not (decorated or out.is_inference()), "it is written for inference only")
+        require(
+            not (_under_no_grad(getattr(subject.obj, "forward", subject.obj)) or out.is_inference()),
+            "it is written for inference only",
+        )
         require(subject.profile.value("returns") != "bias", "nothing in it takes a gradient")
         raise Violation("Its output has no gradient at all.", "The output is detached from the graph.", part="")
     try:
@@ -33,6 +35,15 @@ def gradients(subject: Subject, inputs: Inputs, upstream: Callable[[Tensor], Ten
     finally:
         for leaf in leaves.values():
             leaf.grad = None
+
+
+def _under_no_grad(function: Any) -> bool:
+    """Whether one of its decorators is torch's."""
+    while hasattr(function, "__wrapped__"):
+        if getattr(function, "__globals__", {}).get("__name__", "").startswith("torch."):
+            return True
+        function = function.__wrapped__
+    return False
 
 
 def _backward(total: Tensor) -> None:

@@ -44,12 +44,10 @@ class Scoring:
         return weight > 0 and float((self.answers - weight * self._expected(shift)).abs().max()) <= self.rounding
 
     def ignoring(self, shift: int, label: int, where: Tensor) -> Ignoring:
+        """What the loss should be, with the labels `where` set to `label`."""
         labels = self.labels.masked_fill(where.to(self.labels.device), label)
         scored = self._scored(shift)
-        weight, count = self._weight(shift), int(scored.sum())
-        summed = weight * count > 2 or (count <= 2 and abs(weight - 1) < abs(weight * count - 1))
-        smoothing = 1 - (weight if summed else weight * count)
-        smoothing = smoothing if smoothing > LEAST_SMOOTHING else 0.0
+        summed, smoothing = self._reduction(shift)
         uniform = -self.log_probabilities.roll(shift, 1).mean(-1)
 
         def total(labels: Tensor, kept: Tensor) -> float:
@@ -59,6 +57,16 @@ class Scoring:
         side_terms = self.loss - total(self.labels, scored)
         left_out = total(self.labels, scored & (labels != label))
         return Ignoring(labels, side_terms + left_out, side_terms + total(labels, scored))
+
+    def _reduction(self, shift: int) -> tuple[bool, float]:
+        """Whether the loss is a sum, and its label smoothing.
+
+        A token counts 1 in a sum and 1 / count in a mean. Smoothing takes its share of that.
+        """
+        weight, count = self._weight(shift), int(self._scored(shift).sum())
+        summed = weight * count > 2 if count > 2 else abs(weight - 1) < abs(weight * count - 1)
+        smoothing = 1 - (weight if summed else weight * count)
+        return summed, smoothing if smoothing > LEAST_SMOOTHING else 0.0
 
     def _scored(self, shift: int) -> Tensor:
         """Per label: whether there are logits `shift` places before it."""

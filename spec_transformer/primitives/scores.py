@@ -63,7 +63,7 @@ def _learns_scale(site: Site, origins: list[Node]) -> bool:
         for node in site.trace.between(start, site.logits)
         if start.passes_to(node) or node in site.path
     ]
-    scalings = [node for node in steps if ("mul" in node.name or "div" in node.name) and not node.product]
+    scalings = [node for node in steps if node.does("multiplication", "division")]
     return any(factor.learned for node in scalings for factor in node.constants)
 
 

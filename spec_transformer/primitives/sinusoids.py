@@ -1,6 +1,7 @@
 """The accepted ways to write a table of sinusoids."""
 
 import itertools
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -37,6 +38,8 @@ def _table(
     return rows[:, :width]
 
 
-def angle_rounding(out: Tensor, length: int) -> tuple[torch.dtype, None, float]:
-    """The dtype, rows and magnitude for a formula of angles: these are made in float32, whatever they are cast to."""
-    return (out.dtype, None, 0.0) if out.dtype.itemsize < 4 else (torch.float32, None, length + 4)
+def angle_rounding(out: Tensor, length: int) -> dict[str, Any]:
+    """The `dtype` and `magnitude` for a formula of angles: these are made in float32, whatever they are cast to."""
+    if out.dtype.itemsize < 4:
+        return {"dtype": out.dtype}
+    return {"dtype": torch.float32, "magnitude": length + 4}

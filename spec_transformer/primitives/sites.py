@@ -139,7 +139,7 @@ class Site:
 
     @property
     def capped(self) -> bool:
-        return any(node.name == "tanh" for node in self.path)
+        return any(node.does("soft_cap") for node in self.path)
 
     @property
     def by_hand(self) -> bool:
@@ -160,7 +160,7 @@ class Site:
         """Whether the division by the sum comes after the values, as in an online softmax."""
         if not self.by_hand or any(node.does("log_softmax") for node in self.path):
             return False
-        return not any("div" in node.name or len(node.live) > 1 for node in self.after_softmax)
+        return not any(node.does("division") or len(node.live) > 1 for node in self.after_softmax)
 
     @property
     def sink(self) -> bool:

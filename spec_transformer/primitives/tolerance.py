@@ -44,6 +44,8 @@ def nudge(x: Tensor, eps: float, generator: torch.Generator) -> Tensor:
     """Every number moved up or down by this share of itself."""
     if not x.is_floating_point():
         return x
+    if x.is_nested:  # as torch's own encoder makes of a padded batch
+        return torch.nested.as_nested_tensor([nudge(sample, eps, generator) for sample in x.unbind()])
     signs = torch.randint(0, 2, x.shape, generator=generator).to(x) * 2 - 1
     return torch.where(x.abs() < torch.finfo(x.dtype).max / 2, x + x * signs * eps, x)
 

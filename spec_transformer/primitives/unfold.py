@@ -38,7 +38,8 @@ def _baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, 
 
 def summed_product(left: Tensor, right: Tensor, dim: Any = None, *others: Any, **options: Any) -> Tensor | None:
     """`(left * right).sum(dim)` as an einsum, if each factor is broadcast over an axis of the other, as q and k are."""
-    if type(dim) is not int or others or options or left.dtype != right.dtype:
+    dim = options.pop("axis", dim)
+    if type(dim) is not int or any(others) or any(options.values()) or left.dtype != right.dtype:
         return None
     shape = torch.broadcast_tensors(left, right)[0].shape
     labels = ascii_lowercase[: len(shape)]

@@ -15,7 +15,7 @@ MOST_THREADS = 8
 
 @contextmanager
 def leaving_no_trace() -> Iterator[int]:
-    """Run under torch's defaults and on one thread, then put back whatever the run or the target changed.
+    """Run with gradients on, no autocast or TF32, and one thread. Then put back what the run or the target changed.
 
     On small tensors, threads only wait for each other. Yields the number that a large target may use.
     """

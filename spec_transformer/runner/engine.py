@@ -39,6 +39,10 @@ class Outcome:
     refused: str = ""  # the target's first exception
     error: str = ""
 
+    @property
+    def earned(self) -> bool:
+        return bool(self.passed) and not self.check.supplement
+
 
 class Engine:
     def __init__(self, subject: Subject, options: Options, progress: Progress) -> None:
@@ -101,7 +105,7 @@ class Engine:
                 self.refusals.setdefault(str(error), case)
 
     def _trials(self, check: Check) -> Iterator[tuple[Subject, Case]]:
-        """Every way on the first case, and then one way a case, in turn."""
+        """The first case runs once for each way: each mask, route or schedule. Later ones take the ways in turn."""
         for part in check.on(self.subject) if check.on else [self.subject]:
             cases, ways = self._cases(check), len(check.ways(part))
             if check.structural:
@@ -158,7 +162,7 @@ def _summed_up(id: str, outcomes: list[Outcome], problem: str | None) -> Result:
     cases = sum(outcome.passed for outcome in outcomes)
     if error := problem or next(_errors(outcomes, CATALOGUE[id].refusable), None):
         return Result(id, "error", reason=error, cases=cases)
-    if any(outcome.passed and not outcome.check.supplement for outcome in outcomes):
+    if any(outcome.earned for outcome in outcomes):
         return Result(id, "pass", cases=cases)
     if refused := next((outcome.refused for outcome in outcomes if outcome.refused), None):
         return Result(id, "skip", reason=f"the target refuses these inputs: {refused}")
@@ -167,12 +171,12 @@ def _summed_up(id: str, outcomes: list[Outcome], problem: str | None) -> Result:
 
 
 def _errors(outcomes: list[Outcome], refusable: bool) -> Iterator[str]:
-    """A target that refuses every case of a check has not been tested.
+    """A check whose every case raised is an error, unless the invariant's pass is earned without it.
 
-    The later checks of an id go into corners, such as 16 bits, and a recorded call takes another path than a plain one.
-    To refuse those is a limit, provided that an earlier check, or for a recorded call any other, has passed.
+    The checks of an id are registered with the plain one first. The later ones go into corners, such as 16 bits, which
+    a target may refuse once an earlier one has passed. A recorded call may be refused if any other check passes.
     """
-    earned = [outcome.passed and not outcome.check.supplement for outcome in outcomes]
+    earned = [outcome.earned for outcome in outcomes]
     for index, outcome in enumerate(outcomes):
         if outcome.error:
             yield outcome.error

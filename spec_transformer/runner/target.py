@@ -1,6 +1,7 @@
 """One target from its name to its report, in this process."""
 
 import time
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import torch
@@ -96,16 +97,16 @@ class _Run:
         return results
 
     def _add_flipped(self, report: TargetReport, flag: str, value: bool) -> None:
+        """A flag that the target refuses, alone or with some input, is a limit. The reader is told."""
         target, options = flipped_request(self.target, self.options, flag, value)
-        run = replace(
-            self, target=target, options=options, progress=lambda step: self.progress(f"{flag}={value}: {step}")
-        )
-        try:
-            prepared = prepare(target, options, self.live)
-        except (NoVerdict, Refused):
-            report.notes.append(f"It could not be checked with {flag}={value}. To see why, give --arg {flag}={value}.")
-            return
-        others = {result.id: result for result in run._results(prepared)}
+        run = _Run(target, options, lambda step: self.progress(f"{flag}={value}: {step}"), self.live, self.threads)
+        others: dict[str, Result] = {}
+        with suppress(NoVerdict, Refused):
+            others = {result.id: result for result in run._results(prepare(target, options, self.live))}
+        if not others or any(result.status == "error" for result in others.values()):
+            report.notes.append(
+                f"With {flag}={value} it could not be fully checked. To see why, give --arg {flag}={value}."
+            )
         report.results = [
             merged(result, others[result.id], flag, value) if result.id in others else result
             for result in report.results

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from .modules import dtype_name
+
 Function = Callable[..., Any]
 
 
@@ -50,4 +52,4 @@ def from_jax(function: Function) -> Function:
 
 
 def _dtypes_of(library: Any, given: Any) -> Any:
-    return tree_map_only(torch.dtype, lambda dtype: getattr(library, str(dtype).removeprefix("torch.")), given)
+    return tree_map_only(torch.dtype, lambda dtype: getattr(library, dtype_name(dtype)), given)

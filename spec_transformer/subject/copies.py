@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from .modules import attributes, held, walk
+from .nested import items
 
 T = TypeVar("T")
 
@@ -21,7 +22,7 @@ def duplicate(obj: Any, share_weights: bool = True) -> Any:
     if inspect.isroutine(obj):
         return obj
     copies: dict[int, Any] = {}
-    closures = []
+    functions: dict[int, FunctionType] = {}
     for module in walk(obj).values():
         for tensor in held(module).values():
             if not isinstance(tensor, nn.Parameter):
@@ -30,22 +31,36 @@ def duplicate(obj: Any, share_weights: bool = True) -> Any:
                 copies[id(tensor)] = tensor
         # A module has a dozen empty tables of hooks. deepcopy would spend most of its time on those.
         copies |= {id(t): type(t)() for t in vars(module).values() if type(t) in (OrderedDict, set) and not t}
-        closures += [value for value in attributes(module).values() if inspect.isfunction(value) and value.__closure__]
-    copies |= {id(function): _with_own_cells(function) for function in closures}
+        functions |= {id(function): _twin(function) for function in _inner_functions(module)}
+    copies |= functions
     duplicated = copy.deepcopy(obj, copies)
-    for function in closures:  # deepcopy shares functions, so `lambda x: self.mlp(x)` would call the original's parts
-        for cell in copies[id(function)].__closure__:
-            for value in _contents(cell):
-                cell.cell_contents = copies.get(id(value), value)
+    for function in functions.values():
+        _point_at_copies(function, copies)
     return duplicated
 
 
-def _with_own_cells(function: Any) -> FunctionType:
-    cells = tuple(CellType(*_contents(cell)) for cell in function.__closure__)
+def _inner_functions(module: nn.Module) -> Iterator[FunctionType]:
+    """deepcopy shares functions, so a `lambda x: self.mlp(x)` in the copy would call the original's parts."""
+    for value in attributes(module).values():
+        for item in items(value).values() if type(value) in (list, tuple, dict) else [value]:
+            if isinstance(item, FunctionType) and "<locals>" in item.__qualname__:
+                yield item
+
+
+def _twin(function: FunctionType) -> FunctionType:
+    """With cells of its own."""
+    cells = tuple(CellType(*_contents(cell)) for cell in function.__closure__ or ())
     twin = FunctionType(function.__code__, function.__globals__, function.__name__, function.__defaults__, cells)
     twin.__kwdefaults__ = function.__kwdefaults__
     vars(twin).update(vars(function))
     return twin
+
+
+def _point_at_copies(function: FunctionType, copies: dict[int, Any]) -> None:
+    for cell in function.__closure__ or ():
+        for value in _contents(cell):
+            cell.cell_contents = copies.get(id(value), value)
+    function.__defaults__ = tuple(copies.get(id(value), value) for value in function.__defaults__ or ())
 
 
 def _contents(cell: CellType) -> list[Any]:

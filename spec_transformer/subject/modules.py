@@ -92,9 +92,13 @@ def owner(modules: dict[str, nn.Module], path: str) -> str:
     return path
 
 
+def uncompiled(obj: Any) -> Any:
+    """The module that `torch.compile` has wrapped, or else the object itself."""
+    return getattr(obj, "_orig_mod", obj) if isinstance(obj, nn.Module) else obj
+
+
 def type_name(obj: object) -> str:
-    """A compiled module goes by the name of the one that it wraps."""
-    obj = getattr(obj, "_orig_mod", obj) if isinstance(obj, nn.Module) else obj
+    obj = uncompiled(obj)
     return getattr(obj, "__name__", type(obj).__name__)
 
 
@@ -109,7 +113,7 @@ def attention_names(modules: dict[str, nn.Module]) -> list[str]:
 
 
 def is_named_norm(module: nn.Module) -> bool:
-    return "norm" in type(module).__name__.lower()
+    return says("any_norm", type(module).__name__)
 
 
 def dtype_name(dtype: torch.dtype) -> str:

@@ -12,7 +12,7 @@ from .nested import tensors_in
 
 
 @dataclass(frozen=True)
-class Reader:
+class PositionReader:
     """Applies the result to the input, so that all position code looks like a map from x to positioned x."""
 
     returns: str  # the profile's entry of that name

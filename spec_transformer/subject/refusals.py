@@ -1,5 +1,6 @@
 """What goes wrong in the target's code, as opposed to ours."""
 
+import dis
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -13,8 +14,14 @@ class Refused(Exception):
 
     @property
     def deliberate(self) -> bool:
-        """Whether it is of the kind that code raises to state a limit, as opposed to a crash."""
-        return isinstance(self.__cause__, AssertionError | ValueError | NotImplementedError)
+        """Whether a `raise` or an `assert` states a limit, as opposed to a crash."""
+        error = self.__cause__
+        if not isinstance(error, AssertionError | ValueError | NotImplementedError):
+            return False
+        last = error.__traceback__
+        while last and last.tb_next:
+            last = last.tb_next
+        return last is not None and last.tb_frame.f_code.co_code[last.tb_lasti] == dis.opmap["RAISE_VARARGS"]
 
 
 class Misshapen(Refused):

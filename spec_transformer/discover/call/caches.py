@@ -16,7 +16,7 @@ from ...subject.modules import attributes
 from ...subject.nested import items, leaves
 from ...subject.routes import causal_if_possible
 from ...subject.tables import tables_among
-from ..signatures import methods
+from ..signatures import Parameter, methods
 from ..sizes import Sizes
 from . import suppliers
 from .cache_starts import Sizer, starts
@@ -26,7 +26,7 @@ from .search import alike
 PREFILL = 3  # tokens
 
 
-class Progress(IntEnum):
+class Success(IntEnum):
     """How far a protocol gets. The best one is kept even if it falls short, so that a faulty cache is driven too."""
 
     NOWHERE = 0
@@ -37,18 +37,23 @@ class Progress(IntEnum):
 
 
 def find_cache(subject: Subject, signature: Signature, sizes: Sizes) -> Subject:
-    if subject.profile.value("cache") is False or not _has_cache(subject, signature):
+    named = _names_a_cache(subject, signature)
+    if subject.profile.value("cache") is False or not (named or signature.having("offset")):
         return subject
     if subject.lengths.step > 1 or subject.lengths.fixed:
         return subject
     inputs = causal_if_possible(subject, probe_inputs(subject))
-    best, farthest = None, Progress.NOWHERE
-    for protocol in _protocols(subject, signature, sizes, inputs):
-        progress = _progress(replace(subject, cache=protocol), inputs)
-        if progress > farthest:
-            best, farthest = protocol, progress
-        if progress is Progress.MATCHES:
+    best, farthest = None, Success.NOWHERE
+    holders = signature.having("cache")
+    choices = [holders, *([holder] for holder in holders if len(holders) > 1)]  # the others may serve another mode
+    for protocol in (found for given in choices for found in _protocols(subject, signature, given, sizes, inputs)):
+        success = _success(replace(subject, cache=protocol), inputs)
+        if success > farthest:
+            best, farthest = protocol, success
+        if success is Success.MATCHES:
             break
+    if not named and farthest < Success.REMEMBERS:  # its offset only moves the positions
+        return subject
     if best is None:
         given = ", ".join(p.name for p in [*signature.having("cache"), *signature.having("cache_flag")])
         subject.problems["cache"] = (
@@ -56,13 +61,13 @@ def find_cache(subject: Subject, signature: Signature, sizes: Sizes) -> Subject:
             "docs/wrappers.md shows, or say --declare cache=false"
         )
         return subject
-    if farthest >= Progress.STEPS and _refuses_longer_steps(replace(subject, cache=best), inputs):
+    if farthest >= Success.STEPS and _refuses_longer_steps(replace(subject, cache=best), inputs):
         best = replace(best, single_steps=True, description=f"{best.description}, one token a step")
     subject.profile.note("cache", best.description, "probed")
     return replace(subject, cache=best)
 
 
-def _has_cache(subject: Subject, signature: Signature) -> bool:
+def _names_a_cache(subject: Subject, signature: Signature) -> bool:
     """It takes one, or a flag for one, or it is told positions and keeps one inside."""
     if signature.having("cache") or any("cache" in p.name for p in signature.having("cache_flag")):
         return True
@@ -71,12 +76,11 @@ def _has_cache(subject: Subject, signature: Signature) -> bool:
     return bool(keeps_one and signature.having("positions", "offset"))
 
 
-def _protocols(subject: Subject, signature: Signature, sizes: Sizes, inputs: Inputs) -> Iterator[Protocol]:
+def _protocols(
+    subject: Subject, signature: Signature, holders: list[Parameter], sizes: Sizes, inputs: Inputs
+) -> Iterator[Protocol]:
     """Those under which a prefill runs and leaves something behind."""
-    sizer, holders = (
-        Sizer.of(subject.obj, subject.facts, sizes, subject.dtype, subject.device),
-        signature.having("cache"),
-    )
+    sizer = Sizer.of(subject.obj, subject.facts, sizes, subject.dtype, subject.device)
     resetting = methods(subject.obj, "reset") + ([] if holders else methods(subject.obj, "setup"))
 
     def reset(obj: Any, batch: int) -> None:
@@ -137,7 +141,7 @@ def _positions(subject: Subject, signature: Signature) -> list[dict[str, Supplie
     return ways
 
 
-def _progress(subject: Subject, inputs: Inputs) -> Progress:
+def _success(subject: Subject, inputs: Inputs) -> Success:
     protocol, stop = subject.cache, PREFILL + 1
     assert protocol is not None
     try:
@@ -148,10 +152,10 @@ def _progress(subject: Subject, inputs: Inputs) -> Progress:
         remembers = not alike(decoder.step(stop)[:, -1], stepped)
     except Refused:
         plausible = (protocol.returned or not protocol.parameters) and not protocol.whole_prefix
-        return Progress.PREFILLS if plausible else Progress.NOWHERE
+        return Success.PREFILLS if plausible else Success.NOWHERE
     if not remembers:  # given the whole prefix, a target that ignores its cache gives the full pass too
-        return Progress.NOWHERE if protocol.whole_prefix else Progress.STEPS
-    return Progress.MATCHES if alike(stepped, subject(inputs.span(0, stop))[:, -1]) else Progress.REMEMBERS
+        return Success.NOWHERE if protocol.whole_prefix else Success.STEPS
+    return Success.MATCHES if alike(stepped, subject(inputs.span(0, stop))[:, -1]) else Success.REMEMBERS
 
 
 def _refuses_longer_steps(subject: Subject, inputs: Inputs) -> bool:

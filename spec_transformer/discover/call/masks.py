@@ -31,10 +31,11 @@ def find_masks(subject: Subject, signature: Signature) -> Subject:
     if subject.needs_memory:
         ports += _joint_ports(_without_port(named, ports), probers[-1])
     for name in _without_port(named, ports):
-        absent = says("source", name) and subject.memory is None and len(named) > 1  # a mask for no sequence
+        if says("source", name) and subject.memory is None and len(named) > 1:
+            continue  # a mask for a second sequence, which this build does not read
         if trials := found[name] or _search_where_sizes_coincide(subject, name, probers[0].memory):
             ports.append(trials[0].port)
-        elif not absent:
+        else:
             subject.problems["mask"] = (
                 f"`{name}` raised an exception on every form of mask. Give its form with --declare "
                 f"mask_shape.{name}=SHAPE, or say --declare mask.{name}=unused"

@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from ...data.names import role, says
 from ...primitives.probing import probe_inputs
@@ -16,7 +15,7 @@ from ...subject.convention import Convention, Output, Supplier
 from ...subject.layouts import POSITION_LAYOUTS, ROTARY_LAYOUTS
 from ...subject.modules import weights
 from ...subject.nested import tensors_in
-from ...subject.positions import Reader
+from ...subject.positions import PositionReader
 from ...subject.tables import tables_among
 from ..facts import token_tables
 from ..signatures import Parameter, entry_point, methods, parameters
@@ -24,7 +23,7 @@ from . import suppliers
 from .draft import Draft, Uncallable
 from .lengths import find_lengths, with_lengths
 from .roles import Signature
-from .rotary import table_arguments
+from .rotary import sines_first, table_arguments
 from .search import alike, attempt, likeliest_first
 
 ROLES: dict[str | None, str | None] = {"query": "x", "key": "keys", "condition": None}  # a `t` is no time step here
@@ -128,22 +127,17 @@ def _with_reader(draft: Draft, subject: Subject) -> Subject | None:
     sized_like_x = subject.headed and subject.takes("x") and returned[0].numel() == inputs.x.numel()
     if sized_like_x or not torch.equal(returned[0], tensors_in(other_raw)[0]):
         paired = subject.takes("keys") and len(returned) > 1
-        reader = Reader("rotated" if subject.headed else "sum", layout, paired=paired)
+        reader = PositionReader("rotated" if subject.headed else "sum", layout, paired=paired)
     elif says("bias", *draft.names) and returned[0].shape[-2:] == (inputs.length, inputs.length):
-        reader = Reader("bias", layout)
+        reader = PositionReader("bias", layout)
     elif _is_rotary(draft):
-        reader = Reader("angles", layout, sines_first=_sines_first(returned))
+        reader = PositionReader("angles", layout, sines_first=sines_first(returned))
     else:
-        reader = Reader("table", layout)
+        reader = PositionReader("table", layout)
     if reader(raw, inputs) is None:
         return None
     subject.profile.note("returns", reader.returns, "probed")
     return subject.calling(read=reader)
-
-
-def _sines_first(tables: list[Tensor]) -> bool:
-    """At position 0, the sine is the smaller."""
-    return len(tables) > 1 and bool(tables[0].flatten()[0].abs() < tables[1].flatten()[0].abs())
 
 
 def _settle(draft: Draft, subject: Subject) -> Subject:

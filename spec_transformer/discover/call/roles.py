@@ -34,6 +34,11 @@ class Signature:
     def by_role(self) -> dict[str, str]:
         return _by_role(self.roles)
 
+    def with_lengths_as_masks(self) -> "Signature":
+        """A required `length` is more often a number, but may be each sample's."""
+        lengths = [p.name for p in self.parameters[1:] if p.required and says("lengths", p.name)]
+        return Signature(self.parameters, self.roles | dict.fromkeys(lengths, "mask"))
+
     @property
     def optional_decoder_input(self) -> bool:
         """Whether it takes a source first, and can do without the decoder's input."""

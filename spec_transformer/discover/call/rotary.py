@@ -101,11 +101,16 @@ def _helpers(obj: Any, sizes: Sizes) -> dict[str, Tables]:
             with suppress(Exception):  # it may be no maker of tables at all
                 made = _run(helper, Builder(scope, replace(sizes, length=TABLE_LENGTH)))
                 whole = [_time_first(table) for table in tensors_in(made)]
-                if len(whole) == 2 and whole[0][0].abs().sum() < whole[1][0].abs().sum():
-                    whole.reverse()  # cosines first; at position 0 they are the larger
+                if len(whole) == 2 and sines_first(whole):
+                    whole.reverse()
                 if whole:
                     found[f"from {name}"] = partial(_rows, whole)
     return found
+
+
+def sines_first(tables: list[Tensor]) -> bool:
+    """At position 0, the sine is the smaller."""
+    return len(tables) > 1 and bool(tables[0].flatten()[0].abs() < tables[1].flatten()[0].abs())
 
 
 def _rows(tables: list[Tensor], positions: Tensor) -> tuple[Tensor, ...]:

@@ -30,7 +30,7 @@ class Built:
     only: tuple[str, ...] | None = None  # the call's parameters that may be used, where a library's are known
     memory: tuple[Stream, str, int] | None = None  # the content, layout and length of a fixed second sequence
     owned: bool = True  # False if the user may hold it too
-    notes: tuple[str, ...] = ()  # for the report
+    notes: tuple[str, ...] = ()  # on how its file's import differed from a plain one
 
 
 def builders(maker: Any, sizes: Sizes, arguments: dict[str, Any]) -> Iterator[Builder]:
