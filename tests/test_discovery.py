@@ -165,7 +165,7 @@ class FlaggedAttention(reference.MultiHeadAttention):
 def test_deep_effort_finds_a_fault_behind_a_flag():
     assert check(FlaggedAttention, only="mask.zero-weight").verdict == "pass"
     (result,) = check(FlaggedAttention, only="mask.zero-weight", effort="deep").targets[0].results
-    assert (result.status, result.arguments) == ("fail", {"exact": True})
+    assert (result.status, result.arguments) == ("fail", {"fused": True})
 
 
 def test_a_required_length_may_be_each_samples():

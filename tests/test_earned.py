@@ -167,12 +167,3 @@ def test_a_decorator_does_not_excuse_a_detached_output():
         forward = torch.no_grad()(SelfAttention.forward)
 
     assert (only(Attention()).verdict, only(InferenceAttention()).verdict) == ("fail", "pass")
-
-
-def test_a_fused_path_behind_a_flag_is_checked_by_default():
-    class Attention(SelfAttention):
-        def __init__(self, use_flash=False):
-            super().__init__(lambda scores: scores.softmax(-2 if use_flash else -1))
-
-    (report,) = check(Attention, only="softmax.rows-sum-to-one").targets
-    assert (report.verdict, report.results[0].arguments) == ("fail", {"use_flash": True})

@@ -18,16 +18,10 @@ SWITCHES_OFF = {
 
 
 def flips(built: Built, target: Target, options: Options) -> dict[str, bool]:
-    """Deep effort flips each boolean argument of the constructor, and standard effort those that hide most bugs."""
+    """Deep effort flips each boolean argument of the constructor, and standard effort turns its causal flag on."""
     flipped = {name: not value for name, value in built.flags.items() if name not in target.arguments}
-    usual = {
-        name: value for name, value in flipped.items() if (value and _is_causal(name)) or says("kernel_switch", name)
-    }
-    return {"quick": {}, "standard": usual, "deep": flipped}[options.effort]
-
-
-def _is_causal(flag: str) -> bool:
-    return role("constructor", flag) == "causal"
+    causal = {name: True for name, value in flipped.items() if value and role("constructor", name) == "causal"}
+    return {"quick": {}, "standard": causal, "deep": flipped}[options.effort]
 
 
 def flipped_request(target: Target, options: Options, flag: str, value: bool) -> tuple[Target, Options]:
@@ -35,11 +29,8 @@ def flipped_request(target: Target, options: Options, flag: str, value: bool) ->
     about = words(flag).split()
     declared = {key: entry for key, entry in target.declared.items() if key.partition("_")[0] not in about}
     other = replace(target, arguments={**target.arguments, flag: value}, declared=declared, pinned={})
-    if options.effort == "deep":
-        return other, replace(options, effort="standard")
-    if _is_causal(flag):
-        return other, replace(options, only=options.only or CAUSAL_AREAS)
-    return other, replace(options, effort="quick")
+    only = options.only or (() if options.effort == "deep" else CAUSAL_AREAS)
+    return other, replace(options, effort="standard", only=only)
 
 
 def merged(first: Result, other: Result, flag: str, value: bool) -> Result:

@@ -31,8 +31,10 @@ def find_masks(subject: Subject, signature: Signature) -> Subject:
     if subject.needs_memory:
         ports += _joint_ports(_without_port(named, ports), probers[-1])
     for name in _without_port(named, ports):
-        if says("source", name) and subject.memory is None and len(named) > 1:
-            continue  # a mask for a second sequence, which this build does not read
+        # An encoder calls its own sequence the source, so the name alone does not show that a mask is for another.
+        for_a_memory = says("source", name) and len(named) > 1 and (subject.takes("keys") or not found[name])
+        if for_a_memory and subject.memory is None:
+            continue
         if trials := found[name] or _search_where_sizes_coincide(subject, name, probers[0].memory):
             ports.append(trials[0].port)
         else:
