@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from .data.errors import NoVerdict
     from .pytest_checks import parametrize_with_checks
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["NoVerdict", "assert_conforms", "check", "compare", "parametrize_with_checks"]
 _HOMES = {
     "NoVerdict": ".data.errors",
@@ -26,3 +26,7 @@ def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(_HOMES[name], __name__), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

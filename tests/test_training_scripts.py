@@ -36,6 +36,8 @@ HARMLESS = {
     "a smoke test": "model(torch.ones(8)).sum().backward()\n",
     "an optimiser that takes no step": OPTIMISER,
     "its own files": "os.mkdir('out')\nfor _ in 'ab': torch.save({}, 'out/a.pt')\nshutil.rmtree('out')\n",
+    "a log that it starts ahead of its definitions": "open('homework.log', 'w').close()\ndef later(): ...\n",
+    "the null device": "open(os.devnull, 'w').close()\n",
     "a log that it adds to": "open('model.pt', 'a').close()\n",
 }
 
@@ -45,6 +47,7 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     Path("model.pt").write_text("a week of training")
+    Path("homework.log").write_text("the last run")
     save = torch.save
     yield
     assert (Path("model.pt").read_text(), torch.save) == ("a week of training", save)
@@ -61,7 +64,7 @@ def test_the_import_is_stopped_and_the_verdict_given(harm):
     source, words = HARMS[harm]
     report = checked(MODEL + source)
     assert report.verdict == "pass"
-    assert words in report.notes[0].replace(f"{Path.cwd()}/", "")
+    assert words in report.notes[0]
 
 
 @pytest.mark.parametrize("source", HARMLESS)

@@ -32,7 +32,8 @@ def shift(subject: Subject, case: Case) -> None:
 def _other_shift(subject: Subject, case: Case, scored: Scoring, wanted: int) -> str:
     if fitting := [label for shift, label in LABELS.items() if scored.fits(shift)]:
         return f"Position t is scored against {fitting[0]}."
-    if replace(scored, log_probabilities=scored.log_probabilities.exp().log_softmax(-1)).fits(wanted):
+    twice = replace(scored, log_probabilities=scored.log_probabilities.exp().log_softmax(-1))
+    if any(map(twice.fits, LABELS)):
         return "The logits go through a softmax before the cross-entropy, which takes its own."
     if case.batch > 1 and scoring(subject, subject.draw(case).samples([0]), case.seed).fits(wanted):
         return "It is right for one sample alone: labels are shifted or matched across samples."

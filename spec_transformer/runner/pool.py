@@ -20,7 +20,7 @@ from .plan import Plan
 from .process import OutOfMemory, TimedOut, Worker, WorkerLost
 from .start import JOB, start_checker
 
-LOADER = Path(load.__file__)
+LOADER = Path(load.__file__).parent
 NOT_THE_USERS = ("<", sysconfig.get_path("stdlib"), str(Path(__file__).parents[1]) + os.sep)  # as in "<frozen os>"
 
 
@@ -138,7 +138,7 @@ class Pool:
 
 def _report_of_loss(name: str, lost: WorkerLost, step: str) -> TargetReport:
     """Say what ended the worker, at which step, and on which line of the user's code."""
-    importing = any(Path(frame.file) == LOADER for frame in lost.frames)
+    importing = any(Path(frame.file).parent == LOADER for frame in lost.frames)
     when = " while it was being imported" if importing else f" during {step}"
     advice = ""
     if importing and isinstance(lost, TimedOut):

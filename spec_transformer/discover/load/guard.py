@@ -11,6 +11,15 @@ from functools import cache, wraps
 from pathlib import Path
 from typing import Any
 
+DEFINITION = re.compile(r"^\s*(class|def) ", re.MULTILINE)
+FILE_EVENTS = {
+    "open": "overwrite",
+    "os.rename": "overwrite",
+    "os.remove": "delete",
+    "shutil.rmtree": "delete",
+    "os.mkdir": "",
+}
+
 
 @dataclass
 class _Guard:
@@ -27,7 +36,7 @@ class Stopped(BaseException):
 
 @contextmanager
 def guarding(folders: set[Path]) -> Iterator[None]:
-    """Files that exist in these folders stay as they are. A script may still add new ones, such as its data."""
+    """Protect the files that exist in these folders. A script may still add new ones, such as its data."""
     _listen()
     with ExitStack() as stack:
         _guarded.append(_Guard(folders))
@@ -36,7 +45,7 @@ def guarding(folders: set[Path]) -> Iterator[None]:
             from torch.optim.optimizer import register_optimizer_step_pre_hook
 
             stack.enter_context(register_optimizer_step_pre_hook(_stop_training))
-            stack.enter_context(_preceded(torch.optim.Optimizer, "__init__", _stop_if_all_is_defined))
+            stack.enter_context(_preceded(torch.optim.Optimizer, "__init__", _stop_before_the_loop))
             stack.enter_context(_preceded(torch, "save", _keep_checkpoint))  # it opens its file outside Python
         yield
 
@@ -62,18 +71,25 @@ def _stop_training(*args: Any) -> None:
     raise Stopped("train a model")
 
 
-def _stop_if_all_is_defined(*args: Any, **kwargs: Any) -> None:
+def _stop_before_the_loop(*args: Any, **kwargs: Any) -> None:
     """A script often evaluates its model for minutes between making the optimiser and taking the first step."""
-    frame = sys._getframe()
-    while frame.f_back and frame.f_code.co_name != "<module>":
-        frame = frame.f_back
-    rest = "".join(linecache.getlines(frame.f_code.co_filename)[frame.f_lineno :])
-    if ".backward(" in rest and not re.search(r"^\s*(class|def) ", rest, re.MULTILINE):
+    rest = _rest_of_the_file()
+    if ".backward(" in rest and not DEFINITION.search(rest):
         _stop_training()
 
 
+def _rest_of_the_file() -> str:
+    """What follows the top-level statement that is running."""
+    frame = sys._getframe()
+    while frame.f_back and frame.f_code.co_name != "<module>":
+        frame = frame.f_back
+    linecache.checkcache(frame.f_code.co_filename)
+    return "".join(linecache.getlines(frame.f_code.co_filename)[frame.f_lineno :])
+
+
 def _keep_checkpoint(obj: object = None, f: object = None, *args: Any, **kwargs: Any) -> None:
-    _keep(f, "overwrite")
+    if _is_precious(f):
+        raise Stopped(f"overwrite {Path(str(f)).name}")
 
 
 @cache
@@ -83,27 +99,25 @@ def _listen() -> None:
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
-    if not _guarded:
+    """A file that is written anew ahead of the definitions is part of the set-up, such as a log or a kernel's build."""
+    if not _guarded or event not in FILE_EVENTS:
         return
-    if event == "open" and arguments[2] & (os.O_TRUNC | os.O_CREAT):
-        _keep(arguments[0], "overwrite" if arguments[2] & os.O_TRUNC else "")
-    elif event == "os.mkdir":
-        _keep(arguments[0], "")
-    elif event == "os.rename":
-        _keep(arguments[1], "overwrite")
-    elif event in ("os.remove", "shutil.rmtree"):
-        _keep(arguments[0], "delete")
+    file = arguments[1] if event == "os.rename" else arguments[0]
+    if (event == "open" and not arguments[2] & os.O_CREAT) or not _is_precious(file):
+        return
+    spared = event == "open" and (not arguments[2] & os.O_TRUNC or DEFINITION.search(_rest_of_the_file()))
+    if FILE_EVENTS[event] and not spared:
+        raise Stopped(f"{FILE_EVENTS[event]} {Path(os.fsdecode(file)).name}")
 
 
-def _keep(file: object, harm: str) -> None:
-    """The script is about to create this file, or if it exists to do it this harm."""
+def _is_precious(file: object) -> bool:
+    """Whether it is the user's, and older than this import. A file that does not exist is noted as the script's."""
     if not isinstance(file, str | bytes | os.PathLike):
-        return
+        return False
     guard, path = _guarded[-1], Path(os.fsdecode(file)).resolve()
-    if not path.exists():
+    if not (path.is_file() or path.is_dir()):
         guard.made.add(path)
-    elif harm and not guard.made & {path, *path.parents} and any(_is_users(path, top) for top in guard.folders):
-        raise Stopped(f"{harm} {path.name}")
+    return not guard.made & {path, *path.parents} and any(_is_users(path, folder) for folder in guard.folders)
 
 
 def _is_users(path: Path, folder: Path) -> bool:
