@@ -106,6 +106,8 @@ def _draft(built: Built, profile: Profile, options: Options, sizes: Sizes) -> Dr
     """Our own copy of the target, in eval mode, with all that can be learnt without calling it."""
     if "kind" not in profile:
         profile.note("kind", kinds.by_name(built.obj, facts.names(built)), "name")
+    if any(map(nn.parameter.is_lazy, weights(built.obj).values())):
+        raise NoVerdict("it has lazy weights, which have no size yet. Point at a function that builds and calls it.")
     obj = built.obj if built.owned else copied(built)
     if not options.pretrained:
         redraw(list(walk(obj).values()), options.seed)

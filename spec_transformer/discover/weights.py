@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor, nn
 
-from ..data.errors import NoVerdict
 from ..subject.modules import is_named_norm
 
 VECTOR_NOISE = 0.2
@@ -17,8 +16,6 @@ def redraw(modules: list[nn.Module], seed: int) -> None:
     """
     generator = torch.Generator().manual_seed(seed)
     owners = {weight: module for module in modules for weight in module.parameters(recurse=False)}
-    if any(map(nn.parameter.is_lazy, owners)):
-        raise NoVerdict("it has lazy weights, which have no size yet. Point at a function that builds and calls it.")
     all_frozen = not any(weight.requires_grad for weight in owners)
     for weight, module in owners.items():
         if weight.is_floating_point() and (weight.requires_grad or (all_frozen and type(module) is nn.Linear)):

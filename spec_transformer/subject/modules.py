@@ -113,7 +113,8 @@ def attention_names(modules: dict[str, nn.Module]) -> list[str]:
 
 
 def is_named_norm(module: nn.Module) -> bool:
-    return says("any_norm", type(module).__name__)
+    """Standalone scripts hold a copy of this, so it cannot use the table of names."""
+    return "norm" in type(module).__name__.lower()
 
 
 def dtype_name(dtype: torch.dtype) -> str:
