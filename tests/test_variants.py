@@ -111,3 +111,18 @@ def test_lazy_weights_are_explained():
             self.qkv = nn.LazyLinear(48)
 
     assert "builds and calls it" in only(Attention).error
+
+
+@pytest.mark.parametrize(("counted", "verdict"), [("always", "pass"), ("in the prefill", "fail")])
+def test_positions_that_skip_the_padding_do_so_in_cached_steps_too(counted, verdict):
+    class CausalAttention(reference.MultiHeadAttention):
+        def forward(self, x, padding_mask=None, cache=None):
+            seen = 0 if cache is None else cache.size(1)
+            real = torch.ones(len(x), seen + x.size(1), dtype=torch.bool) if padding_mask is None else padding_mask
+            counts = torch.ones_like(real) if seen and counted != "always" else real
+            x = x + counts.cumsum(1)[:, seen:, None].sin()
+            past = torch.cat([cache, x], 1) if seen else x
+            mask = reference.look_ahead_mask(x.size(1), past.size(1)) & real[:, None, None]
+            return super().forward(x, past, past, mask)[0], past
+
+    assert only(CausalAttention, only="mask.combines").verdict == verdict
