@@ -1,5 +1,7 @@
 """Correct code of unusual build, and the slips that are peculiar to it."""
 
+from dataclasses import dataclass
+
 import pytest
 import torch
 from torch import nn
@@ -126,3 +128,68 @@ def test_positions_that_skip_the_padding_do_so_in_cached_steps_too(counted, verd
             return super().forward(x, past, past, mask)[0], past
 
     assert only(CausalAttention, only="mask.combines").verdict == verdict
+
+
+class Core(nn.Module):
+    def __init__(self, *, dim, depth, num_latents=4096):
+        super().__init__()
+        self.layers = nn.Sequential(*(nn.TransformerEncoderLayer(dim, 2, 32, batch_first=True) for _ in range(depth)))
+        self.latents = nn.Parameter(torch.zeros(num_latents, dim))
+
+    def forward(self, x):
+        return self.layers(torch.cat([self.latents[:1].expand(len(x), -1, -1), x], 1))
+
+
+class TextEncoder(nn.Module):
+    """It hands its sizes on, and returns a position more than it is given."""
+
+    def __init__(self, dim, **keywords):
+        super().__init__()
+        self.tokens, self.positions = nn.Embedding(50, dim), nn.Embedding(80, dim)
+        self.core = Core(dim=dim, **keywords)
+
+    def forward(self, ids):
+        return self.core(self.tokens(ids) + self.positions.weight[: ids.size(1)])
+
+
+def test_sizes_that_are_handed_on_and_a_class_token_in_the_output():
+    report = only(TextEncoder)
+    assert (report.verdict, report.built) == ("pass", "TextEncoder(dim=96, depth=2, num_latents=10)")
+
+
+def test_a_scale_from_the_wrong_head_width_fails_where_that_is_free():
+    class Attention(nn.Module):
+        def __init__(self, dim, heads=8, dim_head=64):
+            super().__init__()
+            self.heads, self.scale, self.qkv = heads, (dim // heads) ** -0.5, nn.Linear(dim, 3 * heads * dim_head)
+
+        def forward(self, x):
+            q, k, v = self.qkv(x).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+            return reference.attention(q, k, v, scale=self.scale)[0].transpose(1, 2).flatten(2)
+
+    assert only(Attention, only="attention.scale").verdict == "fail"
+
+
+def test_a_function_that_is_told_the_mode_must_heed_it():
+    def attention(q, k, v, dropout_p=0.0, training=False):
+        return functional.scaled_dot_product_attention(q, k, v, dropout_p=dropout_p)
+
+    assert only(attention, only="mode.deterministic").verdict == "fail"
+
+
+@dataclass
+class Spec:
+    d_model: int = 2048
+
+
+def test_a_dataclass_is_a_config_and_a_time_step_one_number():
+    class DenoisingLayer(nn.Module):
+        def __init__(self, spec: Spec):
+            super().__init__()
+            self.steps = nn.Embedding(10, spec.d_model)
+            self.layer = nn.TransformerEncoderLayer(spec.d_model, 2, 32, batch_first=True)
+
+        def forward(self, x, timesteps):
+            return self.layer(x + self.steps(timesteps)[:, None])
+
+    assert only(DenoisingLayer, declare={"kind": "layer"}).verdict == "pass"

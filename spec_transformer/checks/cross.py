@@ -30,7 +30,10 @@ def arguments_reach_their_projections(subject: Subject, case: Case) -> None:
     inputs = subject.draw(case, cross=True)
     if subject.takes("values"):
         inputs = replace(inputs, values=noise(inputs.tensors()["keys"], case))
-    for site in sites_in(subject, record(subject, inputs)):
+    trace = record(subject, inputs)
+    for site in sites_in(subject, trace):
+        if trace.returned and not site.mix.node.feeds(trace.returned[0]):
+            continue  # a two-way attention updates the memory too, in a second result
         if site.keys.sources & site.values.sources >= {"x", "keys"}:
             continue  # a Perceiver attends over its input and the memory together
         _expect_right_sequences(site, meant_as_cross=True)

@@ -166,8 +166,13 @@ def inner_stable(subject: Subject, case: Case) -> None:
 
 
 def _has_sink(site: Site) -> bool:
-    """As a column, or as a factor that is made from the scores' logsumexp."""
-    return site.sink or any(node.name == "logsumexp" and site.logits in node.parents for node in site.trace.nodes)
+    """As a column, as another product's scores in the same softmax, or as a factor made from the logsumexp."""
+    joined = site.softmax.value.numel() > site.scores.node.value.numel()
+    return (
+        site.sink
+        or joined
+        or any(node.name == "logsumexp" and site.logits in node.parents for node in site.trace.nodes)
+    )
 
 
 def _expect_sound(site: Site, raw: Tensor, scores: str, unchanged: bool) -> None:

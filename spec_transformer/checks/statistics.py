@@ -15,7 +15,7 @@ from ..data.names import role, says
 from ..primitives.formula import expect_finite, expect_formula
 from ..primitives.sublayers import norm_modules
 from ..primitives.tolerance import gap
-from ..primitives.violation import because
+from ..primitives.violation import because, require
 from ..subject import Inputs, Subject
 from ..subject.copies import set_to
 from ..subject.modules import attributes, type_name, weights
@@ -76,6 +76,7 @@ class Bare:
 @check("norm.statistics", HAS_NORM, USUAL_SORT, on=norm_modules, most=2)
 def statistics(subject: Subject, case: Case) -> None:
     """Where eps stands shows only on inputs near its root. Any small eps is accepted, if it is inside the root."""
+    require(not says("gated", type_name(subject.obj)), "a gate is part of its formula")
     inputs = subject.draw(case).map(lambda t: t + 0.5)
     bare, family = _best_reading(subject, inputs)
     stated = _stated_eps(subject)

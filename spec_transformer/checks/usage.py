@@ -72,7 +72,7 @@ def _expect_chosen_experts_run(subject: Subject, trace: Trace, missed: list[str]
         for name, holder in children(span.module):
             if not says("experts", name):
                 continue
-            experts = [join(span.path, f"{name}.{key}") for key, _ in children(holder)]
+            experts = [join(span.path, f"{name}.{key}") for key, expert in children(holder) if weights(expert)]
             for index in _first_choices(trace.within(span), len(experts)):
                 own = [weight for weight in weights(subject.obj) if inside(weight, experts[index])]
                 if own and set(own) <= set(missed) and not any(inside(s.path, experts[index]) for s in trace.spans):

@@ -22,7 +22,7 @@ def builds(target: Target, options: Options, live: object, sizes: Sizes) -> Iter
     if live is not None:
         yield from _builds(live, type_name(live), target, options, sizes)
     elif target.name.startswith("hf:"):
-        yield hf.build(target.name.removeprefix("hf:"), target.arguments, options, sizes)
+        yield hf.build(target.name.removeprefix("hf:"), target.arguments, options, replace(sizes, own_head_width=None))
     else:
         source, name = load.split(target.name)
         module = load.import_source(source)

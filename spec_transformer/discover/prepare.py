@@ -52,9 +52,13 @@ class Misshaping(NoVerdict):
         self.kind = kind
 
 
+def usual_sizes(options: Options) -> Sizes:
+    return Sizes(length=DEEP_LENGTH) if options.effort == "deep" else Sizes()
+
+
 def prepare(target: Target, options: Options, live: object = None, sizes: Sizes | None = None) -> Prepared:
     """The first build that can be called. Raises NoVerdict if there is none."""
-    sizes = sizes or (Sizes(length=DEEP_LENGTH) if options.effort == "deep" else Sizes())
+    sizes = sizes or usual_sizes(options)
     unbuilt: list[NoVerdict] = []
     uncalled: dict[str, NoVerdict] = {}  # by the expression that built it
     for built in builds(target, options, live, sizes):
@@ -71,7 +75,7 @@ def prepare(target: Target, options: Options, live: object = None, sizes: Sizes 
 
 
 def _discover(built: Built, target: Target, options: Options, sizes: Sizes) -> Prepared:
-    built = adapt(hf.recognise(built))
+    built, sizes = adapt(hf.recognise(built)), replace(sizes, own_head_width=None)
     profile, notes = statements(built, target)
     kind_is_stated = "kind" in profile
     draft = _draft(built, profile, options, sizes)

@@ -20,13 +20,15 @@ class Sizes:
     classes: int = 6
     experts: int = 4
     top_k: int = 2
+    latents: int = 10
     image: int = 12
     patch: int = 4
     dropout: float = 0.1
+    own_head_width: int | None = None  # where that is not width / heads
 
     @property
     def head_width(self) -> int:
-        return self.width // self.heads
+        return self.own_head_width or self.width // self.heads
 
 
 # For a parameter that has no default, by role.

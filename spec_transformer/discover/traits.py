@@ -67,8 +67,10 @@ def neutral_gain(subject: Subject) -> Subject:
 
 def _untried(subject: Subject, signature: Signature) -> list[str]:
     used = {*subject.convention.suppliers, *(slot.name for port in subject.ports for slot in port.slots)}
-    optional = [p.name for p in signature.having(None, "other", "bias", "condition", "table") if p.default is None]
-    return [name for name in optional if name not in used]
+    optional = [
+        p.name for p in signature.having(None, "other", "bias", "condition", "table", "mask") if p.default is None
+    ]
+    return [name for name in optional if name not in used and f"mask.{name}" not in subject.profile]
 
 
 def _norm_traits(subject: Subject, names: list[str]) -> None:

@@ -10,7 +10,7 @@ from ..data.catalogue import CATALOGUE, select
 from ..data.errors import NoVerdict
 from ..data.request import Options, Target
 from ..data.results import AttentionMap, Result, TargetReport
-from ..discover.prepare import Misshaping, Prepared, prepare
+from ..discover.prepare import Misshaping, Prepared, prepare, usual_sizes
 from ..primitives.probing import fullest_trace, sites_in
 from ..reproduce import standalone_script
 from ..subject import Refused, Subject
@@ -20,6 +20,7 @@ from .engine import Engine, Progress, internal_error
 from .flips import flipped_request, flips, merged
 
 LARGE = 5_000_000  # weights, from which on threads pay
+OWN_HEAD_WIDTH = 32  # unlike width / heads, so that a scale taken from that fails
 MOST_MAPS, MOST_HEADS = 6, 8
 
 
@@ -50,7 +51,7 @@ class _Run:
         self.progress("discovery")
         name = self.target.name
         try:
-            prepared = prepare(self.target, self.options, self.live)
+            prepared = self._prepared()
         except Misshaping as error:
             return TargetReport(
                 name, error.kind, results=[Result("residual.shape", "fail", reason=str(error), cases=1)]
@@ -84,6 +85,10 @@ class _Run:
         note = f"{', '.join(costly)} ran on the small build. Name them alone with --only to use the real weights."
         return replace(real, results=results, notes=[*real.notes, note], error=small.error)
 
+    def _prepared(self) -> Prepared:
+        sizes = replace(usual_sizes(self.options), own_head_width=OWN_HEAD_WIDTH)
+        return prepare(self.target, self.options, self.live, sizes)
+
     def _results(self, prepared: Prepared) -> list[Result]:
         large = sum(weight.numel() for weight in weights(prepared.subject.obj).values()) > LARGE
         torch.set_num_threads(self.threads if large else 1)
@@ -102,7 +107,7 @@ class _Run:
         run = _Run(target, options, lambda step: self.progress(f"{flag}={value}: {step}"), self.live, self.threads)
         others: dict[str, Result] = {}
         with suppress(NoVerdict, Refused):
-            others = {result.id: result for result in run._results(prepare(target, options, self.live))}
+            others = {result.id: result for result in run._results(run._prepared())}
         if not others or any(result.status == "error" for result in others.values()):
             report.notes.append(
                 f"With {flag}={value} it could not be fully checked. To see why, give --arg {flag}={value}."

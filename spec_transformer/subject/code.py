@@ -34,6 +34,7 @@ def names_used(functions: Iterable[Any]) -> set[str]:
 
 
 def strings_used(functions: Iterable[Any]) -> list[str]:
-    """Their string literals, in order."""
+    """Their string literals and the keywords of their calls, in order."""
     constants = (value for function in functions for code in code_objects(function) for value in code.co_consts)
-    return [value for value in constants if isinstance(value, str)]
+    flat = (item for value in constants for item in (value if isinstance(value, tuple) else [value]))
+    return [item for item in flat if isinstance(item, str)]

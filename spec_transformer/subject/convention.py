@@ -25,6 +25,7 @@ class Output:
 
     index: int = 0
     layout: Layout | None = None
+    added: tuple[int, int] = (0, 0)  # positions that the target puts before and after its input, such as a class token
 
     def __call__(self, raw: Any, inputs: Inputs) -> Tensor | None:
         tensors = [tensor for tensor in float_tensors(raw) if tensor.ndim]
@@ -33,7 +34,10 @@ class Output:
         out = tensors[self.index]
         if self.layout is None:
             return out.reshape(inputs.batch, 1, -1) if out.size(0) == inputs.batch else None
-        return self.layout.decode(out, inputs.x)
+        if not any(self.added):
+            return self.layout.decode(out, inputs.x)
+        whole = self.layout.decode(out, inputs.x.new_empty(inputs.batch, inputs.length + sum(self.added)))
+        return None if whole is None else whole.narrow(1, self.added[0], inputs.length)
 
 
 class Filler(NamedTuple):

@@ -33,7 +33,8 @@ def find_masks(subject: Subject, signature: Signature) -> Subject:
     for name in _without_port(named, ports):
         # An encoder calls its own sequence the source, so the name alone does not show that a mask is for another.
         for_a_memory = says("source", name) and len(named) > 1 and (subject.takes("keys") or not found[name])
-        if for_a_memory and subject.memory is None:
+        for_queries = subject.bare and subject.needs_memory and ports and not found[name]
+        if (for_a_memory and subject.memory is None) or (for_queries and not says("source", name)):
             continue
         if trials := found[name] or _search_where_sizes_coincide(subject, name, probers[0].memory):
             ports.append(trials[0].port)

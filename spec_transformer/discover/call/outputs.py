@@ -4,6 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from ...primitives.dependence import movement, positions
 from ...primitives.probing import probe_inputs
 from ...subject import Inputs, Misshapen, Refused, Subject
 from ...subject.convention import Output
@@ -13,6 +14,7 @@ from . import suppliers
 from .draft import Draft
 from .search import attempt
 
+MOST_ADDED = 8
 MOST_RESULTS = 3  # the output is among the first few tensors that are returned
 
 
@@ -30,6 +32,7 @@ def with_reader(draft: Draft, subject: Subject) -> Subject | None:
             return full
         if subject.profile.note("output", "pooled", "probed") == "pooled":
             return subject
+    reader = reader or _past_added_tokens(subject, call.raw, inputs)
     if reader is None:
         draft.errors.append(Misshapen.of(call.arguments, call.raw))
         return None
@@ -55,6 +58,20 @@ def _number_per_position(subject: Subject, raw: Any, inputs: Inputs) -> Output |
         return None
     longer = subject.draw(replace(subject.probe, length=inputs.length + 1))
     return reader if attempt(subject.calling(read=reader), longer) is not None else None
+
+
+def _past_added_tokens(subject: Subject, raw: Any, inputs: Inputs) -> Output | None:
+    """A model may return its class token too. The input's positions lie where a change of one of them shows most."""
+    if subject.kind != "model":
+        return None
+    added = [sides for count in range(1, MOST_ADDED + 1) for sides in ((count, 0), (0, count))]
+    changed = subject.redraw(inputs, positions(inputs) == 1)
+    for reader in (Output(0, subject.convention.layout, sides) for sides in added):
+        before = reader(raw, inputs)
+        after = None if before is None else attempt(subject.calling(read=reader), changed)
+        if before is not None and after is not None and movement(before, after).sum(0).argmax() == 1:
+            return reader
+    return None
 
 
 def _pools(subject: Subject, raw: Any, inputs: Inputs) -> bool:

@@ -91,8 +91,11 @@ def _first_that_runs(draft: Draft, streams: list[Stream], layout: Layout, hurrie
     lengths = [(draft.facts["image"] // layout.patch) ** 2] if isinstance(layout, Patches) else draft.lengths()
     extras, fillers = list(position_arguments(draft)), list(_fillers(signature))
     earlier_errors = len(draft.errors)
-    for stream, memory, length, extra, filler in likeliest_first(streams, memories, lengths, extras, fillers):
-        supplied = plain_suppliers(signature, layout, draft.sizes, stream.width or draft.sizes.width) | extra.suppliers
+    as_step = [False, True] if any(p.required for p in signature.having("condition")) else [False]
+    choices = likeliest_first(streams, memories, lengths, extras, fillers, as_step)
+    for stream, memory, length, extra, filler, step in choices:
+        condition = 0 if step else stream.width or draft.sizes.width
+        supplied = plain_suppliers(signature, layout, draft.sizes, condition) | extra.suppliers
         subject = draft.subject(replace(base, suppliers=supplied, fillers=filler), stream, length, headed)
         if needs_memory:
             subject = replace(subject, memory=memory or stream, needs_memory=True)

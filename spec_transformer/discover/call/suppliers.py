@@ -15,7 +15,7 @@ from .roles import Signature
 
 
 def plain_suppliers(signature: Signature, layout: Layout, sizes: Sizes, condition: int) -> dict[str, Supplier]:
-    """For every parameter that needs no search. `condition` is the width of a conditioning vector."""
+    """For every parameter that needs no search. `condition` is the width of a conditioning vector, or 0 for a step."""
     when_required = _when_required(layout, sizes, condition)
     suppliers: dict[str, Supplier] = {}
     for parameter in signature.parameters:
@@ -27,6 +27,8 @@ def plain_suppliers(signature: Signature, layout: Layout, sizes: Sizes, conditio
             suppliers[name] = labels(parameter, layout, always=False)
         elif found == "scale":
             suppliers[name] = scale(parameter)
+        elif found == "dropout" and signature.first("training"):  # it is told the mode, so a rate must do nothing
+            suppliers[name] = constant(sizes.dropout)
         elif found == "grouped":
             suppliers[name] = grouped
         elif name == "module":  # as in transformers' attention functions
@@ -38,6 +40,8 @@ def plain_suppliers(signature: Signature, layout: Layout, sizes: Sizes, conditio
 
 def _when_required(layout: Layout, sizes: Sizes, condition: int) -> dict[str | None, Supplier]:
     def conditioning(inputs: Inputs, dtype: torch.dtype) -> Tensor:
+        if not condition:
+            return torch.full((inputs.batch,), 3, device=inputs.x.device)
         return torch.linspace(-1, 1, condition).repeat(inputs.batch, 1).to(inputs.x.device, dtype)
 
     return {

@@ -11,6 +11,7 @@ from torch import nn
 
 from ...data.errors import NoVerdict
 from ...data.names import role, says, words
+from ...subject.code import strings_used
 from ...subject.modules import type_name
 from ..signatures import REQUIRED, Parameter, constructor_parameters, takes_any
 from ..sizes import USUAL, Sizes, is_fact, usual_scale
@@ -41,15 +42,8 @@ class Builder:
 
     def make(self, maker: Any, given: dict[str, Any] | None = None) -> Any:
         """Call `maker`. `given` holds values by role, which are used in place of the sizes."""
-        parameters, values = constructor_parameters(maker), {}
-        roles, given = _roles(type_name(maker), parameters), given or {}
-        self._making.append(maker)
-        for parameter in parameters:
-            found = roles[parameter.name]
-            value = given[found] if found and found in given else self._value(parameter, found)
-            if value is not REQUIRED:
-                values[parameter.name] = value
-        self._making.pop()
+        parameters = constructor_parameters(maker)
+        values = self._values(maker, parameters, given or {})
         if not self._making and takes_any(maker):
             values |= self.arguments
             self.offered.update(self.arguments)
@@ -57,9 +51,33 @@ class Builder:
             raise NoVerdict(
                 f"no value is known for {type_name(maker)}'s `{missing[0]}`. Give one with --arg {missing[0]}=VALUE."
             )
-        made = maker(**values)
+        made = self._call(maker, values)
         self._calls[id(made)] = made, maker, values
         return made
+
+    def _values(self, maker: Any, parameters: list[Parameter], given: dict[str, Any]) -> dict[str, Any]:
+        roles, values = _roles(type_name(maker), parameters), {}
+        self._making.append(maker)
+        for parameter in parameters:
+            found = roles[parameter.name]
+            value = given[found] if found and found in given else self._value(parameter, found)
+            if value is not REQUIRED:
+                values[parameter.name] = value
+        self._making.pop()
+        return values
+
+    def _call(self, maker: Any, values: dict[str, Any]) -> Any:
+        """Adds to `values` what it hands on in `**kwargs` to another class, which only Python's complaint names."""
+        try:
+            return maker(**values)
+        except TypeError as error:
+            complaint = re.match(r"(\w+)\.__init__\(\) missing", str(error))
+            inner = self.scope.get(complaint[1]) if complaint and takes_any(maker) else None
+            if inner is None or inner is maker:
+                raise
+        settled = {*values, *strings_used([vars(maker).get("__init__", maker)])}
+        values |= self._values(inner, [p for p in constructor_parameters(inner) if p.name not in settled], {})
+        return maker(**values)
 
     def text(self, value: Any) -> str:
         """The value as source code."""
@@ -86,7 +104,7 @@ class Builder:
         return value
 
     def _choose(self, parameter: Parameter, found: str | None) -> Any:
-        if wants_config(parameter, found):
+        if wants_config(parameter, found, self._classes()):
             return self._config(parameter)
         plain = parameter.annotation in ("int", "float", "bool", "str")
         if parameter.required and not plain and (part := self._part(parameter, found)):
@@ -169,6 +187,7 @@ def _roles(maker: str, parameters: list[Parameter]) -> dict[str, str | None]:
         roles[name] = "ff" if second_width and (not attends or says("layer", maker)) else "width"
     if says("rotary", maker) and not attends and "heads" not in roles.values():
         roles |= dict.fromkeys(widths, "head_width")
+        roles |= {p.name: "stretch" for p in parameters if says("factor", p.name) and not p.boolean}
     if {"image", "patch"} & set(roles.values()):
         return roles | {name: "colours" for name in widths if words(name) == "channels"}
     return {name: "width" if found == "colours" else found for name, found in roles.items()}

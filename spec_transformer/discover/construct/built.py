@@ -37,6 +37,9 @@ def builders(maker: Any, sizes: Sizes, arguments: dict[str, Any]) -> Iterator[Bu
     """Ways to build it, best first: small, with unset sizes given, to fit its file's globals, plainer, by default."""
     scope = scope_of(maker)
     sizes = replace(sizes, **_sizes_in(arguments, "width", "heads"))
+    if sizes.own_head_width and _has_own_head_width(maker):
+        yield Builder(scope, sizes, arguments)
+    sizes = replace(sizes, own_head_width=None)
     yield Builder(scope, sizes, arguments)
     yield Builder(scope, sizes, arguments, fill_unset=True)
     for guess in (sizes.head_width, sizes.width, sizes.heads):  # the first can be a width, a vocabulary or a head count
@@ -46,7 +49,17 @@ def builders(maker: Any, sizes: Sizes, arguments: dict[str, Any]) -> Iterator[Bu
     if constructor_parameters(maker):
         yield Builder(scope, replace(sizes, length=12, kv_heads=sizes.heads), arguments, fill_unset=True)
         yield Builder(scope, replace(sizes, ff=sizes.width, window=16, kv_heads=sizes.heads), arguments)
+        yield Builder(scope, replace(sizes, image=5 * sizes.patch), arguments)
         yield Builder(scope, replace(sizes, width=256, heads=8), arguments, keep_defaults=True)
+
+
+def _has_own_head_width(maker: Any) -> bool:
+    """Whether its defaults show that heads times their width need not be its width. That tells the two apart."""
+    defaults = {role("constructor", p.name): p.default for p in constructor_parameters(maker)}
+    heads, head_width = defaults.get("heads"), defaults.get("head_width")
+    if type(heads) is not int or type(head_width) is not int or "width" not in defaults:
+        return False
+    return head_width > 0 and defaults["width"] != heads * head_width
 
 
 def _sizes_in(values: Mapping[str, Any], *wanted: str) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import is_dataclass
 from typing import Any
 
 from ...data.names import role, says
@@ -37,8 +38,10 @@ class Config(dict):
         return f"Config({', '.join(f'{key}={value!r}' for key, value in self.items())})"
 
 
-def wants_config(parameter: Parameter, found: str | None) -> bool:
-    return found == "config" or bool(re.search(r"(Config|Args|Params)\b", parameter.annotation))
+def wants_config(parameter: Parameter, found: str | None, classes: list[type]) -> bool:
+    if found == "config" or re.search(r"(Config|Args|Params)\b", parameter.annotation):
+        return True
+    return parameter.required and any(is_dataclass(cls) and parameter.annotation == cls.__name__ for cls in classes)
 
 
 def config_class(parameter: Parameter, classes: list[type], home: str | None) -> type | None:
