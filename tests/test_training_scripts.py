@@ -9,7 +9,7 @@ import torch
 from spec_transformer import check
 
 MODEL = """\
-import os, shutil, torch
+import os, shutil, tempfile, torch
 from torch import nn
 
 class Norm(nn.LayerNorm):
@@ -37,6 +37,7 @@ HARMLESS = {
     "an optimiser that takes no step": OPTIMISER,
     "its own files": "os.mkdir('out')\nfor _ in 'ab': torch.save({}, 'out/a.pt')\nshutil.rmtree('out')\n",
     "a log that it starts ahead of its definitions": "open('homework.log', 'w').close()\ndef later(): ...\n",
+    "a temporary file of the same name": "with tempfile.TemporaryDirectory() as d: torch.save({}, d + '/model.pt')\n",
     "the null device": "open(os.devnull, 'w').close()\n",
     "a log that it adds to": "open('model.pt', 'a').close()\n",
 }

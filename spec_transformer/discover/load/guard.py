@@ -12,13 +12,6 @@ from pathlib import Path
 from typing import Any
 
 DEFINITION = re.compile(r"^\s*(class|def) ", re.MULTILINE)
-FILE_EVENTS = {
-    "open": "overwrite",
-    "os.rename": "overwrite",
-    "os.remove": "delete",
-    "shutil.rmtree": "delete",
-    "os.mkdir": "",
-}
 
 
 @dataclass
@@ -89,7 +82,7 @@ def _rest_of_the_file() -> str:
 
 def _keep_checkpoint(obj: object = None, f: object = None, *args: Any, **kwargs: Any) -> None:
     if _is_precious(f):
-        raise Stopped(f"overwrite {Path(str(f)).name}")
+        raise Stopped(f"overwrite {_name(f)}")
 
 
 @cache
@@ -99,15 +92,23 @@ def _listen() -> None:
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
-    """A file that is written anew ahead of the definitions is part of the set-up, such as a log or a kernel's build."""
-    if not _guarded or event not in FILE_EVENTS:
+    if not _guarded:
         return
-    file = arguments[1] if event == "os.rename" else arguments[0]
-    if (event == "open" and not arguments[2] & os.O_CREAT) or not _is_precious(file):
-        return
-    spared = event == "open" and (not arguments[2] & os.O_TRUNC or DEFINITION.search(_rest_of_the_file()))
-    if FILE_EVENTS[event] and not spared:
-        raise Stopped(f"{FILE_EVENTS[event]} {Path(os.fsdecode(file)).name}")
+    match event, arguments:
+        case "open", (file, _, flags) if flags & os.O_CREAT:
+            # A file that is written anew ahead of the definitions is set-up, such as a log or a kernel's build.
+            if _is_precious(file) and flags & os.O_TRUNC and not DEFINITION.search(_rest_of_the_file()):
+                raise Stopped(f"overwrite {_name(file)}")
+        case "os.mkdir", (folder, *_):
+            _is_precious(folder)  # only to note a new one
+        case "os.rename", (_, file, *_) if _is_precious(file):
+            raise Stopped(f"overwrite {_name(file)}")
+        case (("os.remove" | "shutil.rmtree"), (file, -1 | None)) if _is_precious(file):  # not within rmtree's own walk
+            raise Stopped(f"delete {_name(file)}")
+
+
+def _name(file: Any) -> str:
+    return Path(os.fsdecode(file)).resolve().name
 
 
 def _is_precious(file: object) -> bool:
