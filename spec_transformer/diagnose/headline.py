@@ -80,7 +80,8 @@ def fold(failures: dict[str, Failure]) -> dict[str, str]:
 
     def explains(earlier: str, id: str) -> bool:
         listed = any(fnmatch(id, pattern) for pattern in EXPLAINS.get(earlier, []))
-        return listed or failures[earlier].violation.root or _is_vague(failures[id])
+        changes_outputs = not earlier.startswith("grad.")
+        return listed or failures[earlier].violation.root or (changes_outputs and _is_vague(failures[id]))
 
     headlines: dict[str, str] = {}
     for id in sorted(failures, key=rank):
