@@ -23,6 +23,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", f"{MARK}: a test that --spec-target added")
+    # pytest rewrites the asserts in all of a plugin's package. Where it cannot cache that, each run takes 2 s longer.
+    getattr(config.pluginmanager.rewrite_hook, "_must_rewrite", set()).discard(__package__)
     for option in ABOUT_TARGETS:
         if config.getoption(option) and not config.getoption("--spec-target"):
             raise pytest.UsageError(

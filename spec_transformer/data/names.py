@@ -22,6 +22,11 @@ def role(section: str, name: str) -> str | None:
     return next((found for found, pattern in _TABLE[section].items() if re.search(pattern, words(name))), None)
 
 
+def has_role(section: str, name: str, *wanted: str) -> bool:
+    """As comparing `role`, but for most names without compiling every pattern, which takes a while."""
+    return any(re.search(_TABLE[section][found], words(name)) and role(section, name) == found for found in wanted)
+
+
 def says(trait: str, *names: str) -> bool:
     """Whether any of the names suggests the trait."""
     return any(_says(trait, name) for name in names)

@@ -10,12 +10,12 @@ A subject's `facts` hold numbers and flags under the roles of names.toml's [cons
     shifts_labels   given only labels, it makes the decoder's input from them
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from torch import nn
 
-from ..data.names import role, says
+from ..data.names import has_role, role, says
 from ..subject.modules import attributes, type_name, walk
 from .construct import Built
 from .sizes import is_fact
@@ -31,7 +31,10 @@ def names(built: Built) -> list[str]:
 
 
 def config_of(obj: Any) -> Any:
-    return next((value for name, value in attributes(obj).items() if role("constructor", name) == "config"), None)
+    held = attributes(obj)
+    if "config" in held:
+        return held["config"]
+    return next((value for name, value in held.items() if role("constructor", name) == "config"), None)
 
 
 def gather(built: Built) -> dict[str, Any]:
@@ -39,23 +42,26 @@ def gather(built: Built) -> dict[str, Any]:
     facts, config = dict(built.facts), config_of(built.obj)
     special = {facts[found] for found in ("pad", "special") if found in facts}
     own = [attributes(built.obj), config if isinstance(config, Mapping) else attributes(config)]
-    tables: list[tuple[Mapping, tuple[str, ...]]] = [(table, _FROM_ANY + _FROM_ROOT) for table in own]
-    tables += [(attributes(module), _FROM_ANY) for module in walk(built.obj).values()]
-    for table, wanted in tables:
-        for found, value in _by_role(table):
+    parts = [attributes(module) for module in walk(built.obj).values()]
+    from_root, from_any = (_FROM_ANY + _FROM_ROOT, _FROM_ANY) if built.only is None else ((), ())
+    for tables, wanted in ((own, from_root), (parts, from_any)):
+        for found, value in _by_role(tables, "pad", "special", "stretch", *wanted):
             if found in ("pad", "special"):
                 special.add(value)
             if found == "stretch" and value != 1:
                 facts["stretched"] = True
-            if built.only is None and found in wanted:
+            if found in wanted:
                 facts.setdefault(found, value)
     vocabulary = max((table.num_embeddings for table in token_tables(built.obj)), default=facts.get("vocab"))
     return facts | {"special": special, "vocabulary": vocabulary}
 
 
-def _by_role(table: Mapping[Any, Any]) -> Iterator[tuple[str, Any]]:
-    for name, value in table.items():
-        found = role("constructor", str(name)) if isinstance(value, int | float) else None
+def _by_role(tables: Iterable[Mapping[Any, Any]], *wanted: str) -> Iterator[tuple[str, Any]]:
+    numbers = (
+        (str(name), value) for table in tables for name, value in table.items() if isinstance(value, int | float)
+    )
+    for name, value in dict.fromkeys(numbers):
+        found = role("constructor", name) if has_role("constructor", name, *wanted) else None
         if found and is_fact(found, value):
             yield found, value
 

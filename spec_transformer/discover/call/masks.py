@@ -127,6 +127,9 @@ def _search(subject: Subject, name: str, probers: list[Prober]) -> list[Trial]:
     if any(trial.port.replaces_causal for trial in good):
         good = [trial for trial in good if trial.port.per_query]
     prober = next(prober for prober in probers if prober.memory == good[-1].port.memory)
+    entry = subject.profile.get(f"mask.{name}")
+    if entry and entry.origin == "known":  # a library's forms are all listed
+        return good
     return list(dict.fromkeys([*good, *_second_forms(good[-1].port, prober)]))
 
 

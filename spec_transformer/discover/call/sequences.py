@@ -34,12 +34,14 @@ Candidate = tuple[list[Stream], Layout]
 def find_call(draft: Draft) -> Subject:
     """The first layout that mixes positions and not samples. Failing that, the target is at fault under any."""
     running: list[Subject] = []
-    for streams, layout in _function_inputs(draft) if draft.kind == "attention-function" else _module_inputs(draft):
+    candidates = _function_inputs(draft) if draft.kind == "attention-function" else _module_inputs(draft)
+    no_choice = len(candidates) == 1 or draft.kind == "norm"  # a norm mixes nothing, under any layout
+    for streams, layout in candidates:
         subject = _first_that_runs(draft, streams, layout, hurried=bool(running))
         if subject is None:
             continue
         each_alone = subject.needs_memory and subject.bare  # its positions read only the memory
-        if subject.kind == "norm" or _mixed_axes(subject) == (set() if each_alone else {"time"}):
+        if no_choice or _mixed_axes(subject) == (set() if each_alone else {"time"}):
             return _settle(draft, subject)
         running.append(subject)
     if not running:
