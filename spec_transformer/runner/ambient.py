@@ -46,7 +46,7 @@ def _tensors_on_the_cpu() -> Iterator[None]:
     """A default device is a torch function mode, which turns torch's fast paths off. So none is set without need."""
     device = torch.get_default_device()
     try:
-        with torch.device("cpu") if device.type != "cpu" else ExitStack():
+        with ExitStack() if torch.empty(0).is_cpu else torch.device("cpu"):
             yield
     finally:
         if torch.get_default_device() != device:
