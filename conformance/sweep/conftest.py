@@ -22,6 +22,7 @@ def shard(text: str) -> slice:
 
 
 def pytest_addoption(parser):
+    """pytest 8.0 has these options only if this folder is named on the command line, so readers give a default."""
     parser.addoption("--sweep", type=Path, metavar="FOLDER", help="check every entry, and keep or resume results here")
     parser.addoption("--shard", type=shard, default=slice(None), metavar="I/N", help="take the I-th of N shares")
 
@@ -43,15 +44,15 @@ class Keeper:
 
 
 def pytest_configure(config):
-    if config.getoption("sweep") and not hasattr(config, "workerinput"):
+    if config.getoption("sweep", None) and not hasattr(config, "workerinput"):
         config.pluginmanager.register(Keeper(config.getoption("sweep")), "sweep-keeper")
 
 
 def pytest_generate_tests(metafunc):
     if "entry" in metafunc.fixturenames:
-        everything = metafunc.config.getoption("sweep")
+        everything = metafunc.config.getoption("sweep", None)
         chosen = [entry for entry in entries() if everything or entry.id in SUBSET]
-        chosen = chosen[metafunc.config.getoption("shard")]
+        chosen = chosen[metafunc.config.getoption("shard", slice(None))]
         metafunc.parametrize("entry", chosen, ids=[entry.id for entry in chosen])
 
 

@@ -17,7 +17,7 @@ def test_findings_and_scripts_match():
 
 @pytest.mark.parametrize("script", SCRIPTS)
 def test_script_shows_its_fault(script, pytestconfig, capsys):
-    if not pytestconfig.getoption("sweep"):
+    if not pytestconfig.getoption("sweep", None):
         pytest.skip("a library that mends a fault must not break CI; --sweep runs this")
     runpy.run_path(str(REPORTS / script))
     assert capsys.readouterr().out
