@@ -6,6 +6,7 @@ from torch.nn.attention import sdpa_kernel
 from torch.nn.attention.flex_attention import flex_attention
 
 TILE = 128
+SPLITS = 32
 HEAD_WIDTHS = (16, 32, 64, 128)
 
 
@@ -25,6 +26,15 @@ def flex(kernel=flex_attention):
         return kernel(q, k, v, look_ahead if is_causal else None)
 
     return attention
+
+
+def scattered(q, k, v):
+    """Adds up the keys' contributions with `index_add_`, which on CUDA is atomic and so has no fixed order."""
+    weights = (q.float() @ k.float().mT * q.size(-1) ** -0.5).softmax(-1)
+    pieces = zip(weights.tensor_split(SPLITS, dim=-1), v.float().tensor_split(SPLITS, dim=-2), strict=True)
+    parts = torch.stack([share @ values for share, values in pieces])
+    into_one = torch.zeros(SPLITS, dtype=torch.long, device=q.device)
+    return torch.zeros_like(parts[:1]).index_add_(0, into_one, parts)[0].to(q.dtype)
 
 
 def tiled(dtype=torch.bfloat16, fault=""):

@@ -20,7 +20,7 @@ def _addresses(tensor, strides, sample, head, positions, WIDTH: tl.constexpr):
 @triton.jit(do_not_specialize=["heads", "queries", "keys"])
 def _attend(
     q, k, v, out, strides, heads, queries, keys, scale,
-    WIDTH: tl.constexpr, TILE: tl.constexpr, CAUSAL: tl.constexpr, FAULT: tl.constexpr,
+    WIDTH: tl.constexpr, TILE: tl.constexpr, CAUSAL: tl.constexpr, FAULT: tl.constexpr, PRODUCTS: tl.constexpr,
 ):  # fmt: skip
     """One tile of queries of one head, with an online softmax over tiles of keys."""
     sample = tl.program_id(1) // heads
@@ -37,7 +37,7 @@ def _attend(
         real_keys = columns[:, None] < keys
         key = tl.load(_addresses(k, strides + 4, sample, head, columns, WIDTH), mask=real_keys, other=0.0)
         value = tl.load(_addresses(v, strides + 8, sample, head, columns, WIDTH), mask=real_keys, other=0.0)
-        scores = tl.dot(query, tl.trans(key)) * scale
+        scores = tl.dot(query, tl.trans(key), input_precision=PRODUCTS) * scale
         if FAULT != "reads past the last key":
             scores = tl.where(columns[None, :] < keys, scores, float("-inf"))
         if FAULT == "drops one key in 256":
@@ -50,17 +50,19 @@ def _attend(
         total = total * decay + tl.sum(weights, 1)
         if FAULT != "never rescales":
             mixed = mixed * decay[:, None]
-        mixed += tl.dot(weights.to(value.dtype), value)
+        mixed += tl.dot(weights.to(value.dtype), value, input_precision=PRODUCTS)
         top = higher
 
     result = (mixed / total[:, None]).to(out.dtype.element_ty)
     tl.store(_addresses(out, strides + 12, sample, head, rows, WIDTH), result, mask=real_rows)
 
 
-def kernel(fault=""):
+def kernel(fault="", dtypes=(torch.bfloat16, torch.float16), products=None):
+    """`products` is tl.dot's precision for float32 operands: "ieee", or by default TF32."""
+
     def attention(q, k, v, is_causal=False):
-        if not q.is_cuda or q.dtype not in (torch.bfloat16, torch.float16) or q.size(-1) not in HEAD_WIDTHS:
-            raise ValueError(f"this kernel takes CUDA tensors of 16 bits and the head sizes {HEAD_WIDTHS}")
+        if not q.is_cuda or q.dtype not in dtypes or q.size(-1) not in HEAD_WIDTHS:
+            raise ValueError(f"this kernel takes CUDA tensors in {dtypes} and the head sizes {HEAD_WIDTHS}")
         batch, heads, queries, width = q.shape
         if k.shape != v.shape or (k.size(0), k.size(1), k.size(3)) != (batch, heads, width):
             raise ValueError("keys and values must have the batch, the heads and the head size of the queries")
@@ -69,8 +71,10 @@ def kernel(fault=""):
         strides = torch.tensor([q.stride(), k.stride(), value_strides, out.stride()], device=q.device)
         tiles = max(1, queries // TILE) if fault == "leaves a tile unwritten" else triton.cdiv(queries, TILE)
         scale = 0.0 if fault == "mean of V" else width**-0.5
-        constants = {"WIDTH": width, "TILE": TILE, "CAUSAL": bool(is_causal), "FAULT": fault}
-        _attend[tiles, batch * heads](q, k, v, out, strides, heads, queries, k.size(2), scale, **constants)
+        constants = {"WIDTH": width, "TILE": TILE, "CAUSAL": bool(is_causal), "FAULT": fault, "PRODUCTS": products}
+        _attend[tiles, batch * heads](
+            q, k, v, out, strides, heads, queries, k.size(2), scale, **constants, num_stages=1
+        )
         return out
 
     return attention

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 
+import devices
 import pytest
 import torch
 from torch.nn.attention.flex_attention import flex_attention
@@ -24,6 +25,19 @@ DTYPES = ["float32", *HALVES]
 STORE_SCORES = ("plain", "sdpa-math")
 REFERENCE = [f"spec_transformer.reference:{name}" for name in ("attention", "MultiHeadAttention", "Transformer")]
 
+ASSERTING = """
+import torch, triton
+import triton.language as tl
+
+@triton.jit(debug=True)
+def limit(largest):
+    tl.device_assert(largest < 20, "too large")
+
+def attention(q, k, v):
+    limit[(1,)](q.abs().max().item())
+    return torch.nn.functional.scaled_dot_product_attention(q, k, v)
+"""
+
 
 def setting_for(name, dtype=None):
     setting = choose(BenchPlan(dtype=dtype))
@@ -37,8 +51,12 @@ def command(*words):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-def triton_kernel(fault=""):
-    return pytest.importorskip("conformance.triton_kernel").kernel(fault)
+def triton_kernel(fault="", **options):
+    return pytest.importorskip("conformance.triton_kernel").kernel(fault, **options)
+
+
+def having(status, report):
+    return {result.id for result in report.targets[0].results if result.status == status}
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -49,6 +67,52 @@ def test_the_reference_conforms(dtype):
 def test_tf32_raises_no_false_alarm(monkeypatch):
     monkeypatch.setenv("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", "1")
     command("check", *REFERENCE, "--device", "cuda", "--dtype", "float32")
+
+
+def test_tf32_that_a_target_turns_on_raises_no_false_alarm():
+    def build():
+        torch.set_float32_matmul_precision("high")
+        return devices.GPT()
+
+    report = check(build, device="cuda")
+    assert report, report
+    assert "products" not in report.targets[0].profile
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_a_kernel_that_sums_in_no_fixed_order_raises_no_false_alarm(dtype):
+    x = torch.randn(2, 4, 256, 64, device="cuda")
+    assert any(not torch.equal(kernels.scattered(x, -x, x), kernels.scattered(x, -x, x)) for _ in range(20))
+
+    def attention(q, k, v):
+        return kernels.scattered(q, k, v)
+
+    report = check(attention, device="cuda", dtype=dtype)
+    assert report, report
+
+
+@pytest.mark.parametrize("model", [devices.GPT, devices.DeviceKeepingGPT, lambda: torch.compile(devices.GPT())])
+def test_a_limit_on_length_is_found_and_the_device_lives(model):
+    report = check(model, device="cuda", only=["causal", "batch"], effort="quick")
+    assert report, report
+    assert report.targets[0].profile.value("lengths") == "up to 32"
+
+
+def test_masks_are_probed_and_the_device_lives():
+    pytest.importorskip("transformers")
+    command("check", "hf:vit", "hf:llama", "--device", "cuda", "--jobs", "1")
+
+
+def test_a_target_that_ends_the_device_costs_only_its_own_verdict(tmp_path):
+    pytest.importorskip("triton")
+    source, report = tmp_path / "asserting.py", tmp_path / "report.json"
+    source.write_text(ASSERTING)
+    words = ["check", f"{source}:attention", REFERENCE[0], "--device", "cuda", "--jobs", "1", "--json", report]
+    assert subprocess.run([sys.executable, "-m", "spec_transformer", *words]).returncode == 2
+    lost, following = json.loads(report.read_text())["targets"]
+    assert "left the device cuda:0 unusable" in lost["error"]
+    assert "pass" in {result["status"] for result in lost["results"]}
+    assert following["verdict"] == "pass"
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -86,6 +150,42 @@ def test_a_triton_kernel_conforms_and_its_limits_are_discovered(dtype):
     assert (profile.value("device"), profile.value("head_widths")) == ("cuda", "16, 32, 64, 128")
 
 
+@pytest.mark.parametrize(("products", "found"), [(None, "tf32"), ("ieee", None)])
+def test_a_triton_kernel_in_float32_is_held_to_the_precision_of_its_products(products, found):
+    report = check(triton_kernel(dtypes=[torch.float32], products=products))
+    assert report, report
+    assert report.targets[0].profile.value("products") == found
+
+
+def test_tf32_fails_where_float32_is_declared():
+    report = check(triton_kernel(dtypes=[torch.float32]), declare={"products": "float32"}, only="numerics.precision")
+    assert having("fail", report) == {"numerics.precision"}
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+def test_a_cast_to_16_bits_does_not_pass_for_tf32(dtype):
+    kernel = triton_kernel()
+
+    def attention(q, k, v):
+        return kernel(q.to(dtype), k.to(dtype), v.to(dtype)).float()
+
+    assert having("fail", check(attention, only="numerics.precision")) == {"numerics.precision"}
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize(("gain", "failed"), [(1, set()), (4, {"attention.scale"})])
+def test_a_model_is_checked_around_its_triton_kernel(dtype, gain, failed):
+    kernel = triton_kernel(dtypes=[dtype])
+
+    def attend(q, k, v):
+        return kernel(*(t.transpose(1, 2) for t in (gain * q, k, v)), is_causal=True).transpose(1, 2)
+
+    report = check(devices.GPT(devices.with_backward(attend)))
+    assert having("fail", report) == failed, report
+    assert having("pass", report) >= {"causal.no-leak", "attention.heads", "residual.skip-path"}
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 @pytest.mark.parametrize(
     ("fault", "id"),
     [
@@ -97,8 +197,8 @@ def test_a_triton_kernel_conforms_and_its_limits_are_discovered(dtype):
         ("leaves a tile unwritten", "mode.deterministic"),
     ],
 )
-def test_a_fault_in_a_triton_kernel_fails(fault, id):
-    (result,) = check(triton_kernel(fault), only=id).targets[0].results
+def test_a_fault_in_a_triton_kernel_fails(fault, id, dtype):
+    (result,) = check(triton_kernel(fault, dtypes=[dtype]), only=id).targets[0].results
     assert (result.id, result.status) == (id, "fail")
 
 

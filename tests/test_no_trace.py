@@ -110,8 +110,16 @@ def test_a_switch_for_tf32_is_put_back():
 
 
 def test_the_garbage_collector_is_left_as_it_was():
-    assert check(nn.LayerNorm, effort="quick")
-    assert (gc.isenabled(), gc.get_freeze_count()) == (True, 0)
+    collected = []
+
+    def layer_norm(x):
+        collected.append(any(obj is nn.Module for obj in gc.get_objects()))
+        return nn.functional.layer_norm(x, x.shape[-1:])
+
+    assert check(layer_norm, only="norm.per-sample", effort="quick")
+    assert not any(collected)  # old objects were set aside during the run
+    assert gc.isenabled()
+    assert any(obj is nn.Module for obj in gc.get_objects())
 
 
 @settings(max_examples=1, database=None, deadline=None, derandomize=True)

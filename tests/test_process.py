@@ -14,7 +14,7 @@ from spec_transformer.runner.process import OutOfMemory, TimedOut, Worker, Worke
 JOBS = """\
 import ctypes, os, signal, subprocess, sys, time
 from spec_transformer.data.errors import NoVerdict
-from spec_transformer.runner.serve import emit
+from spec_transformer.runner.serve import emit, retire
 
 def hang():
     print("epoch 1")
@@ -26,6 +26,7 @@ def count(calls=[]):
     emit(len(calls))
     return len(calls)
 
+def last_job(): return retire() or 7
 def refuse(): raise NoVerdict("no such model")
 def segfault(): ctypes.string_at(0)
 def leave(): sys.exit(0)
@@ -128,3 +129,8 @@ def test_a_worker_does_not_outlive_a_killed_parent():
 def test_a_request_that_the_worker_cannot_read_is_an_error_at_once():
     with Worker() as worker, pytest.raises(WorkerLost, match="could not read its request"):
         worker.call("builtins:id", test_a_request_that_the_worker_cannot_read_is_an_error_at_once, timeout=60)
+
+
+def test_a_worker_that_retires_answers_and_ends(worker):
+    assert worker.call("jobs:last_job") == 7
+    assert not worker.alive

@@ -23,21 +23,30 @@ class Counts:
 def count(step: Step, device: torch.device) -> Counts:
     """Run a warmed-up step under the profiler, which unlike a dispatch mode sees inside fused operators."""
     step.rewind()
-    if device.type == "cuda":
-        torch.cuda.reset_peak_memory_stats(device)
-        before = _requested_bytes(device)
-        record = _profiled(step)
-        torch.cuda.synchronize(device)
-        after = _requested_bytes(device)
-        peak = after["peak"] - before["current"]
-        allocated = after["allocated"] - before["allocated"]
-    else:
-        record = _profiled(step)
-        changes = list(_memory_changes(record))
-        peak = max(accumulate(changes, initial=0))
-        allocated = sum(change for change in changes if change > 0)
+    peak, allocated, flops = _count_on_cuda(step, device) if device.type == "cuda" else _count_on_cpu(step)
     read = sum(tensor.nbytes for tensor in step.reads)
-    return Counts(peak, read + allocated, step.flops or count_flops(record.events()) or None)
+    return Counts(peak, read + allocated, flops or None)
+
+
+def _count_on_cpu(step: Step) -> tuple[int, int, int]:
+    """The peak bytes, the bytes allocated in all, and the FLOPs."""
+    record = _profiled(step)
+    changes = list(_memory_changes(record))
+    allocated = sum(change for change in changes if change > 0)
+    return max(accumulate(changes, initial=0)), allocated, step.flops or count_flops(record.events())
+
+
+def _count_on_cuda(step: Step, device: torch.device) -> tuple[int, int, int]:
+    """As on the CPU. The allocator keeps its own count, so a step that states its FLOPs needs no profiler."""
+    torch.cuda.reset_peak_memory_stats(device)
+    before = _requested_bytes(device)
+    if flops := step.flops:
+        step.run()
+    else:
+        flops = count_flops(_profiled(step).events())
+    torch.cuda.synchronize(device)
+    after = _requested_bytes(device)
+    return after["peak"] - before["current"], after["allocated"] - before["allocated"], flops
 
 
 def _requested_bytes(device: torch.device) -> dict[str, int]:

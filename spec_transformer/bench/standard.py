@@ -20,6 +20,7 @@ from .workload import Step, Workload, inference, training
 HEAD_WIDTH = 64
 KERNEL_SIZE = 3
 LSTM_PRODUCTS = 8  # at each position four gates, each with a product for the input and one for the state
+LONGEST_PIECE = 32768  # cuDNN refuses an LSTM over 65,536 steps
 BACKENDS = {
     "sdpa-math": SDPBackend.MATH,
     "sdpa-flash": SDPBackend.FLASH_ATTENTION,
@@ -99,13 +100,22 @@ def _recurrent(setting: Setting, heads: int) -> Workload:
 
     def forward(length: int) -> Forward:
         x = setting.randn(1, length, width)
-        return lambda: layer(x)[0], [x, *layer.parameters()]
+        return lambda: _in_pieces(layer, x), [x, *layer.parameters()]
 
     def flops(mode: Mode, length: int) -> int:
         """The LSTM is one fused operator. The backward pass takes two more products for each."""
         return 2 * LSTM_PRODUCTS * length * width**2 * (3 if mode == "backward" else 1)
 
     return Workload(f"LSTM({width}, {width}) on (1, n, {width})", _steps(forward, flops))
+
+
+def _in_pieces(layer: nn.LSTM, x: Tensor) -> Tensor:
+    """The LSTM's output, with its state carried from one piece of the sequence to the next."""
+    outputs, state = [], None
+    for piece in x.split(LONGEST_PIECE, dim=1):
+        output, state = layer(piece, state)
+        outputs.append(output)
+    return torch.cat(outputs, dim=1) if len(outputs) > 1 else outputs[0]
 
 
 def _convolutional(setting: Setting, heads: int) -> Workload:

@@ -35,8 +35,8 @@ class Turned:
 
     def formula(self, base: float, width: int | None = None) -> Formula:
         """With only the first `width` features turned."""
-        ones, at = torch.ones_like(self.ones, dtype=torch.float64), torch.arange(self.ones.size(1))
-        turned = reference.rotate(ones[..., :width], at.to(ones.device), base)
+        ones, at = torch.ones(self.ones.shape, dtype=torch.float64), torch.arange(self.ones.size(1))
+        turned = reference.rotate(ones[..., :width], at, base)
         return torch.cat([turned, ones[..., turned.size(-1) :]], -1).sort().values.to
 
     def follows(self, base: float) -> bool:

@@ -14,7 +14,7 @@ from ..primitives.formula import expect_formula
 from ..primitives.gradients import Direction, gradients, output_along
 from ..primitives.oracle import Oracle, oracle
 from ..primitives.probing import precise
-from ..primitives.tolerance import MULTIPLE
+from ..primitives.tolerance import MULTIPLE, widened
 from ..primitives.violation import Violation, noting, require
 from ..subject import Inputs, Port, Subject
 from ..subject.modules import weights
@@ -40,7 +40,7 @@ def matches_numeric(subject: Subject, case: Case, port: Port | None) -> None:
     rounding = torch.finfo(subject.dtype).eps * float((out * upstream).norm()) / STEPS[1]
     decided = False
     for what, direction in _directions(subject, inputs, case).items():
-        slope = sum(float((grads[name].double() * along).sum()) for name, along in direction.items() if name in grads)
+        slope = sum(float((widened(grads[name]) * direction[name].cpu()).sum()) for name in direction if name in grads)
         with noting(context=inputs):
             decided |= _expect_slope(partial(output_along, subject, inputs, direction), upstream, slope, rounding, what)
     require(decided, "its output jumps too much for finite differences")
@@ -50,7 +50,7 @@ def _expect_slope(out_at: Callable[[float], Tensor], upstream: Tensor, due: floa
     """The error of a finite difference is how far the steps disagree. Returns whether that was small enough to tell."""
     slopes: list[float] = []
     for step in STEPS:
-        terms = (out_at(step) - out_at(-step)) / (2 * step) * upstream
+        terms = (out_at(step) - out_at(-step)) / (2 * step) * upstream.cpu()
         slopes.append(float(terms.sum()))
         allowed = MULTIPLE * ((max(slopes) - min(slopes)) / 2 + rounding)
         if len(slopes) > 1 and min(abs(slope - due) for slope in slopes) <= allowed:
@@ -87,11 +87,12 @@ def matches_reference_gradient(subject: Subject, case: Case, port: Port | None) 
     for name, tensor in inputs.tensors().items():
         got = torch.zeros_like(tensor) if (grad := grads[name]) is None else grad
         what = f"the gradient of `{subject.convention.roles.get(name, name)}` at {{place}} differs from the reference's"
-        expect_formula(got, partial(_reference_gradient, expected, name, upstream), what, subject.dtype, magnitude=1.0)
+        due = partial(_reference_gradient, expected, name, upstream)
+        expect_formula(got, due, what, subject.precision, magnitude=1.0)
 
 
 @torch.enable_grad()
 def _reference_gradient(expected: Oracle, name: str, upstream: Tensor, dtype: torch.dtype) -> Tensor:
-    tracked = expected.inputs.map(lambda t: t.to(dtype)).tracked()
+    tracked = expected.inputs.map(lambda t: t.cpu().to(dtype)).tracked()
     out = replace(expected, inputs=tracked)(dtype)
-    return torch.autograd.grad((out * upstream.to(dtype)).sum(), tracked.tensors()[name])[0]
+    return torch.autograd.grad((out * upstream.cpu().to(dtype)).sum(), tracked.tensors()[name])[0]

@@ -66,7 +66,7 @@ def ignores_padding(subject: Subject, case: Case) -> None:
     require(scored.fits(shift), "its loss is no cross-entropy of its logits")
     kept = 2 + (case.split + 2 * torch.arange(case.batch)) % (case.length - 2)  # another number for each sample
     labels, left_out, counted = scored.ignoring(shift, label, positions(inputs) >= kept[:, None])
-    loss = loss_of(subject, inputs, labels)
+    loss = loss_of(subject, inputs, labels).item()
     allowed = scored.rounding * (1 + math.sqrt(labels.numel()))  # the weight of a token is itself measured
     if not abs(loss - left_out) <= allowed:
         share = float((labels != label)[:, shift:].float().mean())

@@ -58,7 +58,7 @@ def inner_zero_weight_at_extremes(subject: Subject, case: Case, port: Port | Non
     """A key that is hidden among equal scores is hidden among extreme ones. This covers built-in masks too."""
     subject = precise(subject)
     found = _hidden_by(subject, case, port) if port else _hidden_anyway(subject, case)
-    masked = [(site, hidden) for site, hidden in found if hidden.any() and not site.deferred]
+    masked = [(site, hidden) for site, hidden in found if hidden.any() and not (site.deferred or site.stand_in)]
     for site, hidden in required(masked, "it takes no mask"):
         raw, far = site.scores.node.value, gain_to(site, EXTREME)
         has_a_key = site.with_scores(0.0).where(~hidden, 0.0).sum(site.key_axis, keepdim=True) > 0.01

@@ -40,7 +40,9 @@ def _shows_softmax(subject: Subject) -> bool:
 
 def _hides_softmax(subject: Subject) -> bool:
     softmax = subject.profile.value("weights") != "other"
-    return subject.kind == "attention-module" and softmax and not _shows_softmax(subject)
+    if subject.kind != "attention-module" or not softmax:
+        return False
+    return all(site.stand_in for site in sites_in(subject, fullest_trace(subject)))
 
 
 ATTENDS = Need(attends, "it has no attention")

@@ -36,7 +36,7 @@ def per_sample(subject: Subject, case: Case) -> None:
 
 
 def _shared_statistics(moved: Influence, changed: Tensor) -> str:
-    spread = beyond_rounding(movement(moved.before, moved.after), moved.before, moved.subject.dtype).cpu() & ~changed
+    spread = beyond_rounding(movement(moved.before, moved.after), moved.before, moved.subject.dtype) & ~changed
     if not spread[1:].any():
         return "Statistics are taken over the sequence."
     return f"Statistics are taken over the batch{' and the sequence' if spread[:, :-1].any() else ''}, as in BatchNorm."

@@ -11,7 +11,7 @@ from ..primitives.draws import usual_inputs
 from ..primitives.formula import expect_finite
 from ..primitives.oracle import is_plain_function, oracle
 from ..primitives.probing import fullest_trace, trace_of
-from ..primitives.tolerance import MULTIPLE, floor, gap, largest, response
+from ..primitives.tolerance import MULTIPLE, floor, gap, largest, response, widened
 from ..primitives.violation import Inapplicable, Violation, because, require
 from ..subject import Refused, Subject
 from ..subject.modules import dtype_name
@@ -23,6 +23,7 @@ NO_WIDER = "it does not run in a wider dtype, so there is nothing to compare wit
 AUTOCAST = "it chooses its own precision, with autocast"
 RECOVERED_BIAS = 4  # a bias that was read off the target's own weights brings their rounding with it
 IN_FLOAT32 = Need(lambda subject: subject.dtype == torch.float32)
+IN_TF32 = Need(lambda subject: subject.tf32)
 NO_ORACLE = Need(lambda subject: not is_plain_function(subject))
 BELOW_FLOAT64 = Need(lambda subject: subject.dtype != torch.float64, NO_WIDER)
 
@@ -51,19 +52,35 @@ def precision(subject: Subject, case: Case) -> None:
     """
     inputs, _ = usual_inputs(subject, case, flag=subject.half)
     expected, out = oracle(subject, inputs), subject(inputs)
-    exact, name = expected(torch.float64), dtype_name(subject.dtype)
+    exact, name = expected(torch.float64), "TF32" if subject.tf32 else dtype_name(subject.dtype)
     require(out.shape == exact.shape, "its output has the wrong shape")
     expect_finite(out, f"In {name}", expected.rows)
     error = _rms(gap(out, exact)[expected.rows])
-    rounding = torch.finfo(subject.dtype).eps * _rms(exact) * (1 if expected.bias is None else RECOVERED_BIAS)
-    plain = max(_rms(gap(expected(subject.dtype), exact)), rounding)
+    rounding = torch.finfo(subject.precision).eps * _rms(exact) * (1 if expected.bias is None else RECOVERED_BIAS)
+    plain = max(_rms(gap(expected(subject.precision), exact)), rounding)
     if error > MULTIPLE / 2 * plain:
         seen = f"In {name} its error is {error:.2g}, which is {error / plain:.3g} times that of plain code."
         raise Violation(seen, part="")
 
 
+@check("numerics.precision", PLAIN_FUNCTION, IN_TF32, most=1, supplement=True)
+def is_no_coarser_than_tf32(subject: Subject, case: Case) -> None:
+    """TF32 has the digits of float16 and the range of float32. Neither 16-bit dtype has both."""
+    inputs = subject.draw(case)
+
+    def with_values(value: float) -> Tensor:
+        return subject(replace(inputs, values=torch.full_like(inputs.tensors()["values"], value)))
+
+    step, ones = torch.finfo(torch.float16).eps, with_values(1.0)
+    if gap(with_values(1 + step), ones).max() < step / 2:
+        seen = "In float32, values of 1 + 2^-10 give the output of values of 1."
+        raise Violation(seen, "The values are rounded to fewer bits than TF32 has, as by a cast to bfloat16.", part="")
+    with because("The values are cast to float16, which ends at 65504.", part=""):
+        expect_finite(with_values(2.0**20), "In float32, with values of 2^20", ones.isfinite())
+
+
 def _rms(x: Tensor) -> float:
-    return x.double().square().mean().sqrt().item()
+    return widened(x).square().mean().sqrt().item()
 
 
 @check("numerics.precision", NO_ORACLE, BELOW_FLOAT64, most=2)
@@ -82,22 +99,31 @@ def precision_against_itself(subject: Subject, case: Case) -> None:
         return max(of_angles, largest(response(subject, inputs)))
 
     what = f"in {dtype_name(subject.dtype)}, {{place}} differs from the {dtype_name(wide.dtype)} result"
-    compare(subject(inputs), exact, what, subject.dtype, rounding)
+    compare(subject(inputs), exact, what, subject.precision, rounding)
 
 
 def _autocasts(subject: Subject) -> bool:
     """Whether some product of float32 operands gives 16 bits."""
-    trace = None if subject.half else fullest_trace(subject)
+    trace = None if subject.dtype in HALVES else fullest_trace(subject)
     products = [node for node in trace.nodes if node.product and node.value.dtype in HALVES] if trace else []
     return any(operand.value.dtype == torch.float32 for node in products for operand in node.parents)
 
 
 def _wider(subject: Subject) -> Subject:
-    wide = subject.cast(torch.float32 if subject.half else torch.float64)
+    wide = subject.cast(torch.float32) if subject.dtype in HALVES else _in_float64(subject)
     for module in wide.modules.values():
         if isinstance(module, torch.nn.RMSNorm) and module.eps is None:  # its default follows the dtype
             module.eps = torch.finfo(torch.float32).eps
     return wide
+
+
+def _in_float64(subject: Subject) -> Subject:
+    """A float64 copy, on the CPU if the device has no such dtype."""
+    try:
+        torch.ones(1, device=subject.device).double()
+    except TypeError:
+        subject = replace(subject, device=torch.device("cpu"))
+    return subject.cast(torch.float64)
 
 
 @check("numerics.precision", IN_FLOAT32, over=lambda subject: HALVES, deep=True)

@@ -13,7 +13,7 @@ from ..data.case import Case
 from ..primitives.draws import generator, holes
 from ..primitives.formula import expect_formula
 from ..primitives.oracle import Oracle, oracle
-from ..primitives.probing import sites_of
+from ..primitives.probing import computed_in_torch, sites_of
 from ..primitives.scores import visible
 from ..primitives.sites import Site
 from ..primitives.tolerance import largest
@@ -88,7 +88,7 @@ def _masked(subject: Subject, case: Case, port: Port, inputs: Inputs) -> Inputs:
 def inner_matches_reference(subject: Subject, case: Case) -> None:
     """At each site, the weights are the softmax of a multiple of q.k plus terms that do not depend on it."""
     lacking = "its scores go through a soft cap, a sink or tiles, which the reference does not follow"
-    for site in required(list(filter(_is_straight, sites_of(subject, case))), lacking):
+    for site in required(list(filter(_is_straight, computed_in_torch(sites_of(subject, case)))), lacking):
         try:
             _expect_softmax_of_scores(site)
         except Violation as violation:
@@ -112,6 +112,7 @@ def _expect_softmax_of_scores(site: Site) -> None:
     magnitude = (1 + largest(offset.where(shown, 0.0))) * (1 + largest(raw))
 
     def formula(dtype: torch.dtype) -> Tensor:
-        return ((offset.to(dtype) + slope.to(dtype) * raw.to(dtype)) * site.log_base).softmax(axis)
+        base, gain, products = (t.cpu().to(dtype) for t in (offset, slope, raw))
+        return ((base + gain * products) * site.log_base).softmax(axis)
 
     expect_formula(site.weights.value, formula, "a weight differs from the scores' softmax", raw.dtype, rows, magnitude)

@@ -13,7 +13,7 @@ from ..primitives.probing import precise, sites_of
 from ..primitives.scores import same_at_every_position, score_matrices
 from ..primitives.signals import rotates, rotating, varies
 from ..primitives.sites import Site
-from ..primitives.tolerance import largest
+from ..primitives.tolerance import largest, widened
 from ..primitives.violation import Violation, because, require, required
 from ..subject import Subject
 from .mistakes.positions import why_no_rotation, why_not_by_distance
@@ -31,10 +31,10 @@ def relative(subject: Subject, case: Case) -> None:
     far = case.option % 3 == 2 and subject.cache is not None and subject.lengths.most > FAR_OFFSET + case.length
     inputs = subject.draw(replace(case, batch=subject.fixed.get("batch", 1))).repeating_first_token()
     inputs = replace(inputs, offset=FAR_OFFSET if far else 0)
-    out = subject(inputs)[0].double()  # (T, H, D), with the keys' heads behind the queries' if it returns both
+    out = widened(subject(inputs)[0])  # (T, H, D), with the keys' heads behind the queries' if it returns both
     rotated = out.split(inputs.x.size(2), dim=1)
     if not subject.facts.get("stretched"):
-        due = inputs.x[:1].double().norm(dim=-1).repeat(1, 1, len(rotated))
+        due = widened(inputs.x[:1]).norm(dim=-1).repeat(1, 1, len(rotated))
         with because(lambda: why_no_rotation(subject, case)):
             what = "the length of the vector at {place} changed"
             expect_formula(out.norm(dim=-1)[None], lambda dtype: due, what, _no_wider_than_float32(subject.dtype))

@@ -10,7 +10,7 @@ from ..primitives.oracle import expected_scale, oracle
 from ..primitives.probing import sites_of
 from ..primitives.recover import recovered_weights
 from ..primitives.scores import DIGITS, Scale, measure_scale
-from ..primitives.tolerance import MULTIPLE
+from ..primitives.tolerance import MULTIPLE, widened
 from ..primitives.violation import Violation, require, required
 from ..subject import Inputs, Subject
 from .mistakes.scales import wrong_scale
@@ -37,7 +37,7 @@ def _fitted_scale(subject: Subject, inputs: Inputs) -> Scale:
     """The slope of the weights' logarithms against q.k, by least squares."""
     expected = oracle(subject, inputs)
     q, k, _ = expected.operands(torch.float64)
-    logs = recovered_weights(subject, inputs).double().log() - (0 if expected.bias is None else expected.bias)
+    logs = widened(recovered_weights(subject, inputs)).log() - (0 if expected.bias is None else expected.bias)
     usable = expected.allowed & logs.isfinite()
     dots, logs = _centred(q @ k.mT, usable), _centred(logs, usable)
     factor = ((dots * logs).sum() / dots.square().sum()).item()

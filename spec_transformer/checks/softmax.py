@@ -12,11 +12,11 @@ from ..primitives.agreement import expect_same, worst
 from ..primitives.draws import noise, usual_inputs
 from ..primitives.formula import expect_finite
 from ..primitives.oracle import EXTREME, extremes, oracle
-from ..primitives.probing import fullest_trace, precise, sites_in, sites_of
+from ..primitives.probing import computed_in_torch, fullest_trace, precise, sites_in, sites_of
 from ..primitives.recover import recovered_weights
 from ..primitives.scores import gain_to
 from ..primitives.sites import Site
-from ..primitives.tolerance import MULTIPLE, finite_gap, gap, largest
+from ..primitives.tolerance import MULTIPLE, finite_gap, gap, largest, widened
 from ..primitives.trace import record
 from ..primitives.unweighted import without_softmax
 from ..primitives.violation import Violation, noting, required
@@ -38,7 +38,9 @@ def rows_sum_to_one(subject: Subject, case: Case, port: Port | None) -> None:
     inputs, _ = usual_inputs(subject, case, port, flag=True)
     if port or inputs.causal:  # whether large hidden scores count is the masks' question
         inputs = replace(inputs, x=inputs.x / 4)
-    _expect_distribution(recovered_weights(subject, inputs), oracle(subject, inputs).rows[:, None], port)
+    weights = recovered_weights(subject, inputs)
+    weights = weights.to(subject.precision) if subject.tf32 else weights
+    _expect_distribution(weights, oracle(subject, inputs).rows[:, None], port)
 
 
 @check("softmax.rows-sum-to-one", VISIBLE_SOFTMAX, over=unmasked_or_ports, structural=True)
@@ -47,10 +49,11 @@ def inner_rows_sum_to_one(subject: Subject, case: Case, port: Port | None) -> No
     sites = (
         sites_in(subject, record(subject, usual_inputs(subject, case, port)[0])) if port else sites_of(subject, case)
     )
+    sites = computed_in_torch(sites)
     plain = [site for site in sites if not _is_tile(site, sites) and (not site.reweighted or _only_gated(site))]
     for site in required(plain, "its weights are changed by learned numbers after the softmax"):
         weights = _all_weights(site)
-        rows = weights.nan_to_num().any(-1)  # a row with no key to read holds zeros or NaN
+        rows = weights.nan_to_num().any(-1).cpu()  # a row with no key to read holds zeros or NaN
         try:
             _expect_distribution(weights, rows if rows.any() else ~rows, port)
         except Violation as violation:
@@ -87,19 +90,19 @@ def _expect_distribution(weights: Tensor, rows: Tensor, port: Port | None) -> No
         allowed *= 1 + math.log(weights.size(-1))
     errors = _off_one(weights, -1).where(rows, 0.0)
     if errors.max() > allowed:
-        total = weights[worst(errors)].double().sum().item()
+        total = widened(weights[worst(errors)]).sum().item()
         by_columns = weights.size(-2) > 1 and _off_one(weights, -2).max() < allowed
         cause = (
             "The softmax runs over the queries, not the keys: it is the columns that sum to 1." if by_columns else ""
         )
         seen = f"A query's weights sum to {total:.7g}{when}."
         raise Violation(seen, cause, numbers=(total, 1.0, allowed), vague=math.isnan(total))
-    if (lowest := weights.where(rows[..., None], 0.0).min().item()) < -allowed:
+    if (lowest := weights.cpu().where(rows[..., None], 0.0).min().item()) < -allowed:
         raise Violation(f"A weight is {lowest:.3g}{when}.", numbers=(lowest, 0.0, allowed))
 
 
 def _off_one(weights: Tensor, axis: int) -> Tensor:
-    sums = weights.double().sum(axis)
+    sums = widened(weights).sum(axis)
     return gap(sums, torch.ones_like(sums))
 
 
@@ -156,7 +159,7 @@ def stable(subject: Subject, case: Case) -> None:
 @check("softmax.stable", VISIBLE_SOFTMAX, structural=True)
 def inner_stable(subject: Subject, case: Case) -> None:
     """Adding one number to all scores changes no weight, and scores far apart still give finite ones."""
-    sites = sites_of(subject, case)
+    sites = computed_in_torch(sites_of(subject, case))
     for site in sites:
         raw, far = site.scores.node.value, gain_to(site, EXTREME)
         shift_is_neutral = not (_has_sink(site) or _is_tile(site, sites) or site.capped)

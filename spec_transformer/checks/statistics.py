@@ -14,7 +14,7 @@ from ..data.case import Case
 from ..data.names import role, says
 from ..primitives.formula import expect_finite, expect_formula
 from ..primitives.sublayers import norm_modules
-from ..primitives.tolerance import gap
+from ..primitives.tolerance import gap, widened
 from ..primitives.violation import because, require
 from ..subject import Inputs, Subject
 from ..subject.copies import set_to
@@ -120,7 +120,7 @@ def _stated_eps(subject: Subject) -> float:
 
 def _fitted_eps(x: Tensor, out: Tensor, family: str) -> float:
     """Solves mean(out^2) = variance / (variance + eps)."""
-    x, out = x.double(), out.double()
+    x, out = widened(x), widened(out)
     variance = (centred(x) if family == "layer" else x).square().mean(-1)
     power = out.square().sum(-1) if family == "cosine" else out.square().mean(-1)
     return (variance * (1 / power - 1)).nan_to_num(0, 0).median().clamp(0, LARGEST_EPS).item()

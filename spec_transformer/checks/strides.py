@@ -76,13 +76,13 @@ def layout_of_gradients(subject: Subject, case: Case) -> None:
     strided = gradients(subject, inputs, lambda out: _all_axes_reversed(noise(out, case)))
 
     def rounding() -> float:
-        return case.width**0.5 * max(floor(grad, subject.dtype) for grad in plain.values() if grad is not None)
+        return case.width**0.5 * max(floor(grad, subject.precision) for grad in plain.values() if grad is not None)
 
     for name in inputs.tensors():
         if (got := strided.get(name)) is not None and (want := plain[name]) is not None:
             parameter = subject.convention.roles.get(name, name)
             what = f"a transposed incoming gradient moved that of `{parameter}` at {{place}}"
-            compare(got, want, what, subject.dtype, rounding)
+            compare(got, want, what, subject.precision, rounding)
 
 
 @check("mode.deterministic", FUNCTION, supplement=True)

@@ -11,6 +11,7 @@ from ..primitives.draws import noise
 from ..primitives.gradients import gradients, output_along
 from ..primitives.graph import Node, Trace
 from ..primitives.probing import precise
+from ..primitives.tolerance import widened
 from ..primitives.trace import record
 from ..primitives.violation import Violation
 from ..subject import Inputs, Subject
@@ -52,7 +53,7 @@ def _expect_result_used(
 
 
 def _expect_no_effect(subject: Subject, inputs: Inputs, name: str, case: Case) -> None:
-    direction, usual = {name: noise(weights(subject.obj)[name], case)}, subject(inputs).double()
+    direction, usual = {name: noise(weights(subject.obj)[name], case)}, widened(subject(inputs))
     nearby = (output_along(subject, inputs, direction, step) for step in (SMALL_STEP, -SMALL_STEP))
     if not any(torch.equal(out, usual) for out in nearby):
         raise Violation(f"`{name}` affects the output and gets no gradient.", context=inputs)

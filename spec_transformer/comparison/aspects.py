@@ -15,7 +15,7 @@ from ..primitives.agreement import compare
 from ..primitives.draws import noise
 from ..primitives.gradients import gradients
 from ..primitives.recover import recovered_weights
-from ..primitives.tolerance import floor, largest, response
+from ..primitives.tolerance import floor, largest, response, widened
 from ..primitives.violation import Violation, require
 from ..subject import Inputs, Subject
 from ..subject.caches import decode
@@ -144,7 +144,7 @@ def _expect_same_attention(pair: Pair, both: list[Inputs], way: Way, rows: Tenso
     """In 16 bits one lost key in hundreds hides in the output's rounding, but not among weights that are all alike."""
     gentle = [replace(inputs, x=inputs.x / inputs.x.size(-1)) for inputs in both]
     with compiled():
-        a, b = (recovered_weights(subject, inputs).transpose(1, 2).double() for subject, inputs in pair.given(gentle))
+        a, b = (widened(recovered_weights(subject, inputs)).transpose(1, 2) for subject, inputs in pair.given(gentle))
     top = a.abs().amax(-1, keepdim=True).clamp(min=torch.finfo(torch.float32).tiny)
     what = way.before("the attention weights of {place}, as shares of its largest, differ")
     compare(b / top, a / top, what, pair.precision, lambda: 0.0, rows)

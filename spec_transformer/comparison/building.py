@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from torch import nn
 
@@ -33,7 +34,8 @@ def build_alike(build: Build, options: Options) -> list[Prepared]:
         wanted = sizes[1 - side]
         if differences := _differences(sizes[side], wanted):
             with suppress(NoVerdict, Refused):
-                rebuilt = build(side, options, Sizes(**(sizes[side] | wanted)))
+                resized: dict[str, Any] = sizes[side] | wanted
+                rebuilt = build(side, options, Sizes(**resized))
                 got = _sizes_of(rebuilt.subject)
                 if _differences(got, wanted) < differences:
                     both[side], sizes[side] = rebuilt, got

@@ -16,7 +16,7 @@ from ..diagnose.locate import locate
 from ..primitives.graph import Node, Trace
 from ..primitives.probing import precise
 from ..primitives.sites import sites
-from ..primitives.tolerance import gap
+from ..primitives.tolerance import gap, widened
 from ..primitives.trace import record
 from ..primitives.violation import Inapplicable, Untestable, Violation
 from ..subject import Refused, Subject
@@ -90,6 +90,7 @@ def _nearness(out_a: Tensor, out_b: Tensor, rows: Tensor) -> float:
     """The relative distance below which two results are the same: midway between rounding and the divergence."""
     apart = PLAINLY_APART
     if out_a.shape == out_b.shape:
+        out_a, out_b = out_a.cpu(), out_b.cpu()
         real = spread(rows, out_a)
         distance = gap(out_a, out_b).where(real, 0).norm() / out_a.where(real, 0).norm()
         apart = min(apart, distance.item())  # which NaN leaves as it is
@@ -102,7 +103,7 @@ def _fingerprints(trace: Trace) -> Fingerprints:
     prints = {}
     for node in trace.nodes:
         if _is_activation(node) and node not in scores and node.value.numel() > 1 and node.value.size(-1) > 1:
-            ordered = node.value.flatten().double().sort().values
+            ordered = widened(node.value).flatten().sort().values
             if ordered[0] < ordered[-1]:
                 prints[node] = ordered
     return prints

@@ -38,7 +38,7 @@ class Pair:
     @property
     def precision(self) -> torch.dtype:
         """Much code computes its norms or its softmax in float32 whatever it is given, so none is held to more."""
-        return min(torch.float32, self.a.dtype, key=lambda dtype: dtype.itemsize)
+        return min(torch.float32, *(subject.precision for subject in self.subjects), key=lambda dtype: dtype.itemsize)
 
     def given(self, both: Sequence[Inputs]) -> Iterator[tuple[Subject, Inputs]]:
         """Each subject with its own inputs."""

@@ -87,6 +87,7 @@ KEYS: dict[str, Key] = {
     ),
     "lengths": Key("the lengths that the target accepts", (str,), convention=False),
     "dtype": Key("the dtype that was used, where float32 is refused", (str,), convention=False),
+    "products": Key("the precision of a kernel's products in float32", ("float32", "tf32"), convention=False),
     "head_widths": Key("the head sizes that a kernel accepts", (str,), convention=False),
     "device": Key("the device that was used, where the CPU is refused", (str,), convention=False),
     "untried": Key("optional parameters that no check passes", (str,), convention=False),

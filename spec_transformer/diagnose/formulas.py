@@ -9,7 +9,7 @@ from ..primitives.dependence import picture
 from ..primitives.oracle import Oracle, is_plain_function, oracle
 from ..primitives.probing import sites_in, traced
 from ..primitives.recover import recovered_weights
-from ..primitives.tolerance import finite_gap
+from ..primitives.tolerance import finite_gap, widened
 from .failure import LARGEST_PICTURE, Failure
 
 TILES = (4, 8, 16, 32, 64, 128, 256, 512, 1024)
@@ -30,7 +30,7 @@ def tiles(failure: Failure) -> None:
     if tile is None:
         return
     inputs = subject.draw(subject.fit(replace(case, length=2 * tile, memory=0)))
-    weights, due = recovered_weights(subject, inputs).double(), oracle(subject, inputs).attend(torch.float64)[1]
+    weights, due = widened(recovered_weights(subject, inputs)), oracle(subject, inputs).attend(torch.float64)[1]
     ratios = (weights / due).unflatten(-1, (2, tile))
     within, between = finite_gap(ratios, ratios[..., :1]).max(), finite_gap(*ratios.unbind(-2)).max()
     if within < 1e-2 < between:
@@ -74,9 +74,9 @@ def wrong_mask(failure: Failure) -> None:
     violation, expected = failure.violation, failure.violation.context
     if not isinstance(expected, Oracle):
         return
-    real = expected.rows[0, :, None].cpu()
+    real = expected.rows[0, :, None]
     reads = real & (recovered_weights(failure.subject, expected.inputs) > 0).any(1)[0].cpu()
-    due = real & expected.allowed[0, 0].cpu()
+    due = real & expected.allowed[0, 0]
     if wrong := (reads != due).nonzero().tolist():
         query, key = wrong[0]
         does = "reads" if reads[query, key] else "does not read"

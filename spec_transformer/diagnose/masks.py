@@ -49,7 +49,7 @@ def mask_fault(failure: Failure) -> None:
 
 def _moved(subject: Subject, out: Tensor, usual: Tensor) -> Tensor:
     """(B, T): the outputs that differ clearly."""
-    return beyond_rounding(movement(out, usual) / 4, usual, subject.dtype).cpu()
+    return beyond_rounding(movement(out, usual) / 4, usual, subject.precision)
 
 
 def _inverted(subject: Subject, plain: Inputs, port: Port, keep: Tensor) -> str:

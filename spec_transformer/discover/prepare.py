@@ -12,6 +12,7 @@ from ..data.profile import Profile
 from ..data.request import Options, Target
 from ..data.text import capitalised
 from ..subject import Subject
+from ..subject.accelerator import guarded
 from ..subject.modules import walk, weights
 from . import facts, hf, kinds
 from .call import roles
@@ -34,6 +35,10 @@ from .windows import find_window
 from .wrappers import asking_for_wrapper
 
 DEEP_LENGTH = 2200  # a position table must outlast deep effort's longest case
+TF32 = (
+    "Its float32 products are rounded to TF32, so it was held to 10 bits of precision. For float32's 23, give Triton's "
+    'tl.dot input_precision="ieee". To fail it for this, say --declare products=float32.'
+)
 CACHE_USERS = ("cache", "mask.combines")
 
 
@@ -42,6 +47,10 @@ class Prepared:
     subject: Subject
     built: Built
     notes: list[str]
+
+
+class NotCalled(NoVerdict):
+    """A target that was built, and that raised on every call that was tried."""
 
 
 class Misshaping(NoVerdict):
@@ -57,10 +66,27 @@ def usual_sizes(options: Options) -> Sizes:
 
 
 def prepare(target: Target, options: Options, live: object = None, sizes: Sizes | None = None) -> Prepared:
-    """The first build that can be called. Raises NoVerdict if there is none."""
+    """The first build that can be called. Raises NoVerdict if there is none.
+
+    Unless a device was asked for, a target that no call runs on the CPU is built again for CUDA, if there is one.
+    """
     sizes = sizes or usual_sizes(options)
+    try:
+        return _first_callable_build(target, options, live, sizes)
+    except NotCalled:
+        if options.device or not torch.cuda.is_available():
+            raise
+    prepared = _first_callable_build(target, replace(options, device="cuda"), live, sizes)
+    prepared.subject.profile.note("device", "cuda", "probed")
+    return prepared
+
+
+def _first_callable_build(target: Target, options: Options, live: object, sizes: Sizes) -> Prepared:
+    if options.device:
+        usable_device(options.device)  # before a constructor is given it, and fails less clearly
+        sizes = replace(sizes, device=options.device)
     unbuilt: list[NoVerdict] = []
-    uncalled: dict[str, NoVerdict] = {}  # by the expression that built it
+    uncalled: dict[str, NotCalled] = {}  # by the expression that built it
     for built in builds(target, options, live, sizes):
         if isinstance(built, NoVerdict):
             unbuilt.append(built)
@@ -70,7 +96,7 @@ def prepare(target: Target, options: Options, live: object = None, sizes: Sizes 
             except Uncallable as error:
                 if error.misshapen and error.kind.startswith("attention"):
                     raise Misshaping(str(error), error.kind) from None
-                uncalled[built.text] = NoVerdict(asking_for_wrapper(built, str(error)))
+                uncalled[built.text] = NotCalled(asking_for_wrapper(built, str(error)))
     raise [*uncalled.values(), *unbuilt][0]
 
 
@@ -79,9 +105,18 @@ def _discover(built: Built, target: Target, options: Options, sizes: Sizes) -> P
     profile, notes = statements(built, target)
     kind_is_stated = "kind" in profile
     draft = _draft(built, profile, options, sizes)
+    with guarded(draft.device):
+        subject, probed_notes = _probe(draft, options, kind_is_stated)
+    return Prepared(subject, built, [*built.notes, *notes, *probed_notes, *stray_masks(target, subject)])
+
+
+def _probe(draft: Draft, options: Options, kind_is_stated: bool) -> tuple[Subject, list[str]]:
+    """All that only calls can show about the target, and the notes that the reader must see."""
     draft, subject = _first_reading_that_runs(draft, options)
-    names, signature = draft.names, draft.signature
+    names, signature, notes = draft.names, draft.signature, []
     subject = find_limits(subject)
+    if subject.tf32:
+        notes.append(TF32)
     if not kind_is_stated:
         subject.profile["kind"] = kinds.by_structure(subject, names)
     subject = neutral_gain(find_memory(draft, subject))
@@ -90,9 +125,9 @@ def _discover(built: Built, target: Target, options: Options, sizes: Sizes) -> P
         notes += find_causal(subject, signature, names)
         subject = find_window(without_causal_memory(subject), signature, names)
         if set(select(options.only)) & set(select(CACHE_USERS)):
-            subject = find_cache(subject, signature, sizes)
+            subject = find_cache(subject, signature, draft.sizes)
     notes += find_traits(subject, signature, names)
-    return Prepared(subject, built, [*built.notes, *notes, *stray_masks(target, subject)])
+    return subject, notes
 
 
 def _first_reading_that_runs(draft: Draft, options: Options) -> tuple[Draft, Subject]:

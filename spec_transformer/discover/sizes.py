@@ -24,6 +24,7 @@ class Sizes:
     image: int = 12
     patch: int = 4
     dropout: float = 0.1
+    device: str | None = None  # where a run asks for one
     own_head_width: int | None = None  # where that is not width / heads
 
     @property
@@ -48,7 +49,6 @@ USUAL: dict[str, Any] = {
     "activation": "relu",
     "bias": True,
     "flag": False,
-    "device": "cpu",
 }
 
 

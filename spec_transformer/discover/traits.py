@@ -19,6 +19,7 @@ from ..primitives.signals import position_signal
 from ..primitives.sites import Site
 from ..primitives.stream import is_norm, merges, placement
 from ..primitives.unweighted import without_softmax
+from ..primitives.violation import Inapplicable
 from ..subject import Refused, Subject
 from ..subject.modules import attention_names, type_name, weights
 from .call.roles import Signature
@@ -29,6 +30,10 @@ from .sizes import USUAL
 UNSEEN_SOFTMAX = (
     "Its softmax could not be followed, so its scale and heads were not checked. To check those, point at the function "
     "that takes queries, keys and values."
+)
+KERNEL_SOFTMAX = (
+    "Its attention runs in a kernel outside torch. What it passes to that kernel was checked, and the kernel's own "
+    "softmax was not. To check that, point at the function that takes queries, keys and values."
 )
 LEAST_BIAS = 0.05  # a smaller step in the log of the weights, from one key to the next, is rounding
 
@@ -50,8 +55,11 @@ def find_traits(subject: Subject, signature: Signature, names: list[str]) -> lis
     elif subject.kind != "position":
         notes = _module_traits(subject, [*names, *attention_names(subject.modules)])
     if subject.takes("labels") and subject.stream.tokens and not subject.pooled:
-        with suppress(Refused):
-            _loss_traits(precise(subject))
+        try:
+            with suppress(Refused):
+                _loss_traits(precise(subject))
+        except Inapplicable as reason:
+            notes.append(f"Its loss was not checked: {reason}.")
     return notes
 
 
@@ -138,6 +146,8 @@ def _module_traits(subject: Subject, names: list[str]) -> list[str]:
             profile.note("residual", "none", "name")
         if variants := _variants(subject, trace, sites):
             profile.note("variants", ", ".join(variants), "probed")
+    if any(site.stand_in for site in sites):
+        return [KERNEL_SOFTMAX]
     return [] if sites or profile.stated("weights") else [UNSEEN_SOFTMAX]
 
 
@@ -187,5 +197,5 @@ def _loss_traits(subject: Subject) -> None:
         with suppress(Refused):
             ignoring = scored.ignoring(shift, label, positions(inputs) >= inputs.length - 3)
             loss = loss_of(subject, inputs, ignoring.labels)
-            if label < 0 or (scored.fits(shift) and not alike(torch.tensor(loss), torch.tensor(ignoring.counted))):
+            if label < 0 or (scored.fits(shift) and not alike(loss.float(), torch.tensor(ignoring.counted))):
                 profile.note("ignored_label", label, "probed")

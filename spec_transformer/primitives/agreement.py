@@ -66,7 +66,7 @@ def expect_same(
         moved = response(subject, inputs)
         return largest(only(moved, at) if moved.shape == got.shape else moved)
 
-    compare(got, want, what, subject.dtype, noise, at)
+    compare(got, want, what, subject.precision, noise, at)
 
 
 def expect_unlike(
@@ -74,11 +74,12 @@ def expect_unlike(
 ) -> None:
     """Two outputs of the subject differ by more than rounding explains."""
     require(got.isfinite().all() and other.isfinite().all(), "its output is not finite")
-    error, rounding = gap(got, other).max().item(), floor(other, subject.dtype)
+    error, rounding = gap(got, other).max().item(), floor(other, subject.precision)
     allowed = MULTIPLE * rounding
     obvious = math.sqrt(rounding * largest(other))  # a difference in the first half of the digits
     if allowed < error < obvious:
         allowed = MULTIPLE * max(rounding, largest(response(subject, inputs)))
     if error <= allowed:
+        require(error <= rounding or not subject.half, "16 bits are too few to tell its effect from rounding")
         numbers = got.flatten()[-1].item(), other.flatten()[-1].item(), allowed
         raise Violation(seen, cause, part="", root=root, numbers=numbers, must_differ=True)

@@ -37,7 +37,7 @@ class Influence:
         self.after = subject(change(0))
 
     def _rows(self, at: Tensor) -> Tensor:
-        return (at.any(1, keepdim=True) if self.subject.pooled else at).to(self.before.device)
+        return (at.any(1, keepdim=True) if self.subject.pooled else at).cpu()
 
     def expect_still(self, at: Tensor) -> None:
         """None of these outputs moves."""
@@ -87,7 +87,7 @@ def strengths(subject: Subject, inputs: Inputs, memory: bool = False) -> Tensor:
         movement(before, subject(subject.redraw(inputs, positions(inputs, memory) == key, memory)))
         for key in range(inputs.length_of(memory))
     ]
-    moved = torch.stack(columns, dim=-1).cpu()
+    moved = torch.stack(columns, dim=-1)
     return moved.where(moved > MULTIPLE * faintest(subject, before), 0.0)
 
 

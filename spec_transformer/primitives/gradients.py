@@ -11,6 +11,7 @@ from ..data.text import first_line
 from ..subject import Inputs, Subject
 from ..subject.copies import set_to
 from ..subject.modules import weights
+from .tolerance import widened
 from .violation import Inapplicable, Violation, require
 
 Direction = dict[str, Tensor]  # by the name of an input or a weight
@@ -65,4 +66,4 @@ def output_along(subject: Subject, inputs: Inputs, direction: Direction, step: f
     moved: dict[str, Any] = {name: t + step * direction[name] for name, t in given.items() if name in direction}
     changed = {held[name]: held[name].detach() + step * along for name, along in direction.items() if name not in given}
     with set_to(changed):
-        return subject(replace(inputs, **moved)).double()
+        return widened(subject(replace(inputs, **moved)))

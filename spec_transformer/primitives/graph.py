@@ -115,6 +115,8 @@ class Trace:
     nodes: list[Node] = field(default_factory=list)  # in the order in which they were made
     spans: list[Span] = field(default_factory=list)  # in the order in which they returned, so inner ones first
     returned: list[Node] = field(default_factory=list)
+    opaque: bool = False  # whether code outside torch, such as a Triton kernel, computed some tensor
+    stand_ins: set[Node] = field(default_factory=set)  # the operations that were recorded in place of such a kernel
 
     def among(self, chosen: int) -> list[Node]:
         """The nodes of a set."""

@@ -8,17 +8,20 @@ from torch import Tensor
 
 from ..subject import Inputs, Refused, Subject
 from ..subject.nested import float_tensors
+from .tolerance import widened
+from .violation import require
 
 CHANGED_POSITIONS = (0, 1, 2, -2, -1, 0, -1)  # both ends, where a shift shows, dealt to the samples in turn
 LEAST_SMOOTHING = 0.005  # a smaller estimate is the error of the measurement
 
 
-def loss_of(subject: Subject, inputs: Inputs, labels: Tensor) -> float:
-    returned = float_tensors(subject.run(replace(inputs, labels=labels)).raw)
+def loss_of(subject: Subject, inputs: Inputs, labels: Tensor) -> Tensor:
+    """The scalar that the target returns for these labels, on the CPU."""
+    returned = float_tensors(subject.run(replace(inputs, labels=labels.to(subject.device))).raw)
     scalars = [tensor for tensor in returned if tensor.numel() == 1]
     if not scalars:
         raise Refused("given labels, it returns no loss")
-    return scalars[0].item()
+    return scalars[0].detach().cpu().reshape(())
 
 
 class Ignoring(NamedTuple):
@@ -45,7 +48,7 @@ class Scoring:
 
     def ignoring(self, shift: int, label: int, where: Tensor) -> Ignoring:
         """What the loss should be, with the labels `where` set to `label`."""
-        labels = self.labels.masked_fill(where.to(self.labels.device), label)
+        labels = self.labels.masked_fill(where, label)
         scored = self._scored(shift)
         summed, smoothing = self._reduction(shift)
         uniform = -self.log_probabilities.roll(shift, 1).mean(-1)
@@ -70,7 +73,7 @@ class Scoring:
 
     def _scored(self, shift: int) -> Tensor:
         """Per label: whether there are logits `shift` places before it."""
-        source = torch.arange(self.labels.size(1), device=self.labels.device) - shift
+        source = torch.arange(self.labels.size(1)) - shift
         return ((source >= 0) & (source < self.labels.size(1))).expand_as(self.labels)
 
     def _losses(self, labels: Tensor, shift: int) -> Tensor:
@@ -81,7 +84,7 @@ class Scoring:
     def _expected(self, shift: int) -> Tensor:
         """The answers of a plain sum of cross-entropies."""
         usual = self._losses(self.labels, shift).sum()
-        return torch.stack([self._losses(labels, shift).sum() - usual for labels in self.changed]).cpu()
+        return torch.stack([self._losses(labels, shift).sum() - usual for labels in self.changed])
 
     def _weight(self, shift: int) -> float:
         """What one token counts for in the loss, by least squares."""
@@ -91,7 +94,7 @@ class Scoring:
 
 def scoring(subject: Subject, inputs: Inputs, seed: int) -> Scoring:
     generator = torch.Generator().manual_seed(seed)
-    labels = subject.stream.other_than(inputs.x, generator)
+    labels = subject.stream.other_than(inputs.x.cpu(), generator)
     others = subject.stream.other_than(labels, generator)
     spots = [(turn % inputs.batch, position % inputs.length) for turn, position in enumerate(CHANGED_POSITIONS)]
     changed = []
@@ -99,6 +102,8 @@ def scoring(subject: Subject, inputs: Inputs, seed: int) -> Scoring:
         changed.append(labels.clone())
         changed[-1][spot] = others[spot]
     loss = loss_of(subject, inputs, labels)
-    answers = torch.tensor([loss_of(subject, inputs, other) - loss for other in changed], dtype=torch.float64)
-    rounding = 16 * torch.finfo(subject.dtype).eps * abs(loss)  # 8 steps, for each of the two losses in an answer
-    return Scoring(subject(inputs).double().log_softmax(-1), labels, loss, changed, answers, rounding)
+    dtype = loss.dtype if subject.dtype.itemsize < 4 else subject.dtype  # 16-bit models often score in float32
+    require(dtype.itemsize >= 4, "a loss in 16 bits is too coarse to show what one label adds")
+    answers = widened(torch.stack([loss_of(subject, inputs, other) for other in changed])) - loss.item()
+    rounding = 16 * torch.finfo(dtype).eps * abs(loss.item())  # 8 steps, for each of the two losses in an answer
+    return Scoring(widened(subject(inputs)).log_softmax(-1), labels, loss.item(), changed, answers, rounding)

@@ -11,7 +11,7 @@ from ..subject import Inputs, Subject
 from ..subject.routes import always_causal, full_pattern
 from .formula import expect_formula, holds
 from .recover import recovered_weights
-from .tolerance import largest
+from .tolerance import largest, widened
 
 EXTREME = 1e3  # the largest score that must still work
 
@@ -32,7 +32,7 @@ def expected_scale(subject: Subject, head_width: int) -> float:
 
 @dataclass(frozen=True)
 class Oracle:
-    """The formula for one call. Called with a dtype, it gives the canonical output."""
+    """The formula for one call. Called with a dtype, it gives the canonical output, computed on the CPU."""
 
     inputs: Inputs
     allowed: Tensor  # (B, 1, queries, keys)
@@ -43,7 +43,7 @@ class Oracle:
 
     def operands(self, dtype: torch.dtype) -> tuple[Tensor, Tensor, Tensor]:
         """As (B, H, T, D), with a key and a value head for each query head."""
-        q, k, v = (t.transpose(1, 2).to(dtype) for t in self.inputs.tensors().values())
+        q, k, v = (t.transpose(1, 2).cpu().to(dtype) for t in self.inputs.tensors().values())
         group = q.size(1) // k.size(1)
         return q, k.repeat_interleave(group, 1), v.repeat_interleave(group, 1)
 
@@ -68,29 +68,30 @@ class Oracle:
         return largest(v) * max(1.0, largest(q * self.scale @ k.mT) / 4)
 
     def agrees(self, subject: Subject, out: Tensor) -> bool:
-        return holds(out, self, subject.dtype, self.rows, self.magnitude(subject))
+        return holds(out, self, subject.precision, self.rows, self.magnitude(subject))
 
     def expect(self, subject: Subject, out: Tensor, when: str = "") -> None:
         what = f"{when}{{place}} differs from the reference"
-        expect_formula(out, self, what, subject.dtype, self.rows, self.magnitude(subject))
+        expect_formula(out, self, what, subject.precision, self.rows, self.magnitude(subject))
 
 
 def oracle(subject: Subject, inputs: Inputs, bottom_right: bool = False) -> Oracle:
     """With fewer queries than keys, a causal mask may be aligned to either corner."""
     queries, keys = inputs.length, inputs.length_of(True)
-    allowed = torch.ones(inputs.batch, queries, keys, dtype=torch.bool, device=inputs.x.device)
+    allowed = torch.ones(inputs.batch, queries, keys, dtype=torch.bool)
     real = allowed[..., 0]
     for port, mask in inputs.masks.items():
-        allowed = allowed & mask
+        allowed = allowed & mask.cpu()
         if not port.memory:
-            real = real & mask.diagonal(dim1=1, dim2=2)
+            real = real & mask.diagonal(dim1=1, dim2=2).cpu()
     if inputs.causal or always_causal(subject):
         allowed = allowed.tril(keys - queries if bottom_right else 0)
     bias, biased = None, subject.profile.value("position") == "bias"
     if biased or not full_pattern(subject):  # both are read off the weights that zero queries get
-        level = recovered_weights(subject, replace(inputs, x=torch.zeros_like(inputs.x), masks={}, weights=False))
+        silent = replace(inputs, x=torch.zeros_like(inputs.x), masks={}, weights=False)
+        level = widened(recovered_weights(subject, silent))
         allowed = allowed & (level > 0).any(1)
-        bias = level.double().clamp(min=1e-300).log() if biased else None
+        bias = level.clamp(min=1e-300).log() if biased else None
     scale = expected_scale(subject, inputs.x.size(-1))
     return Oracle(inputs, allowed[:, None], real & allowed.any(-1), scale, bias, subject.profile.value("soft_cap"))
 

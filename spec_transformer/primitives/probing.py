@@ -9,7 +9,7 @@ from ..subject import Inputs, Refused, Subject
 from .graph import Trace
 from .sites import Site, sites
 from .trace import record
-from .violation import Inapplicable, Untestable
+from .violation import Inapplicable, Untestable, require
 
 
 def precise(subject: Subject) -> Subject:
@@ -51,6 +51,13 @@ def trace_of(subject: Subject, case: Case) -> Trace:
 
 def sites_in(subject: Subject, trace: Trace | None) -> list[Site]:
     return subject.once(("sites", trace), lambda: sites(trace)) if trace else []
+
+
+def computed_in_torch(found: list[Site]) -> list[Site]:
+    """The sites whose softmax is the target's own. A check of a stand-in's softmax could not fail."""
+    own = [site for site in found if not site.stand_in]
+    require(own or not found, "its softmax is inside a kernel, which can be checked by itself")
+    return own
 
 
 def sites_of(subject: Subject, case: Case) -> list[Site]:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .graph import Node
 from .sites import Site
-from .tolerance import MULTIPLE
+from .tolerance import MULTIPLE, widened
 
 STEP = 1 / 8  # small enough to stay on the straight part of a soft cap
 DIGITS = 1e-3  # a scale is printed, and so declared, to four digits
@@ -42,7 +42,7 @@ def measure_scale(site: Site) -> Scale | None:
         return None
 
     def logits_with(c: float) -> Tensor:
-        return site.trace.replay(site.logits, {node: torch.full_like(node.value, c) for node in origins}).double()
+        return widened(site.trace.replay(site.logits, {node: torch.full_like(node.value, c) for node in origins}))
 
     logits = torch.stack([logits_with(i * STEP) for i in range(4)])
     logits = logits[:, visible(logits).all(0)]
@@ -52,7 +52,9 @@ def measure_scale(site: Site) -> Scale | None:
     factors = logits.diff(n=2, dim=0) * site.log_base / (2 * unit)
     first, second = factors[:, factors[0].abs().argmax()].tolist()
     rounding = torch.finfo(site.logits.value.dtype).eps * logits[-1].abs().max().item() / unit
-    error = abs(first - second) + 2 * rounding
+    # Queries and keys in 16 bits may be rounded, as by a rotation, before a float32 product. That costs up to 2 eps.
+    of_operands = 2 * max(torch.finfo(node.value.dtype).eps for node in origins) * abs(first) / MULTIPLE
+    error = abs(first - second) + max(2 * rounding, of_operands)
     return Scale(first, error) if error < abs(first) / 10 else None
 
 

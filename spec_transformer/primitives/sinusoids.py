@@ -15,7 +15,7 @@ MOST_OFFSET = 1024
 def nearest_table(table: Tensor, base: float, detune: float = 0.0) -> Tensor:
     """In float64, the spelling and the offset that come closest. `detune` shifts the cosines' exponents."""
     length, width = table.shape
-    steps = torch.arange(length, dtype=torch.float64, device=table.device)
+    steps = torch.arange(length, dtype=torch.float64)
     starts_at_zero = gap(table[0], table[0].round()).max() < 1e-2
     offsets = torch.arange(1 if starts_at_zero else MOST_OFFSET).to(steps)
     candidates = []

@@ -126,6 +126,11 @@ class Site:
     # Its variant
 
     @property
+    def stand_in(self) -> bool:
+        """Whether its operations are ours, recorded in place of a kernel that gave the same result."""
+        return self.softmax in self.trace.stand_ins
+
+    @property
     def cross(self) -> bool:
         return "x" in self.queries.sources and "x" not in self.keys.sources
 

@@ -14,9 +14,14 @@ from ..subject.parts import hookable, hooked
 MULTIPLE = 8
 
 
+def widened(x: Tensor) -> Tensor:
+    """The tensor in float64 on the CPU. Errors are measured there, since a device such as MPS has no float64."""
+    return x.detach().cpu().double()
+
+
 def gap(a: Tensor, b: Tensor) -> Tensor:
-    """|a - b| in float64. Equal infinities agree; any other number that is not finite is infinitely far off."""
-    a, b = a.detach().double(), b.detach().double()
+    """|a - b|, widened. Equal infinities agree; any other number that is not finite is infinitely far off."""
+    a, b = widened(a), widened(b)
     return (a - b).abs().nan_to_num(torch.inf, torch.inf).masked_fill(a == b, 0.0)
 
 
@@ -52,7 +57,7 @@ def nudge(x: Tensor, eps: float, generator: torch.Generator) -> Tensor:
 
 def response(subject: Subject, inputs: Inputs, run: Callable[[Subject, Inputs], Tensor] = Subject.__call__) -> Tensor:
     """How far each output moves when the inputs, and the result of every innermost module, are off by rounding."""
-    eps, generator = torch.finfo(subject.dtype).eps, torch.Generator().manual_seed(0)
+    eps, generator = torch.finfo(subject.precision).eps, torch.Generator().manual_seed(0)
 
     def shake(path: str, module: Any, args: Any, kwargs: Any, out: Any) -> Tensor | None:
         return nudge(out, eps * _ulps(module, args, subject), generator) if isinstance(out, Tensor) else None
@@ -62,7 +67,7 @@ def response(subject: Subject, inputs: Inputs, run: Callable[[Subject, Inputs], 
         return hooked(innermost, leave=shake)
 
     calm = run(subject, inputs)
-    if beyond_rounding(finite_gap(run(subject, inputs), calm), calm, subject.dtype).any():
+    if beyond_rounding(finite_gap(run(subject, inputs), calm), calm, subject.precision).any():
         return torch.zeros_like(calm)  # an erratic target must not widen its own tolerance
     try:
         noisy = [run(subject.under(shaking), inputs.map(lambda t: nudge(t, eps, generator))) for _ in range(2)]

@@ -1,6 +1,7 @@
 """Intervention: record every operation of a call as a graph, so that any stretch can be replayed with other numbers.
 
-Fused attention is unfolded into plain operations as it is recorded, so one analysis serves every implementation.
+Fused attention is unfolded into plain operations as it is recorded, so one analysis serves every implementation. So is
+a kernel outside torch, where plain attention gives its result.
 A recorded call takes another code path than a plain one: verdicts about paths never rest on it.
 """
 
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch._ops import OpOverload, OpOverloadPacket
 from torch.overrides import TorchFunctionMode
 
 from ..subject import Call, Inputs, Subject
@@ -20,6 +22,7 @@ from ..subject.modules import held, is_plumbing, join
 from ..subject.nested import float_tensors
 from ..subject.parts import hookable, hooked
 from .graph import OPERATIONS, Node, Redo, Span, Trace, Values
+from .stand_in import fit_attention
 from .unfold import UNFOLDED, summed_product
 
 _NOT_USER_CODE = (str(Path(torch.__file__).parent), str(Path(__file__).parent), "einops")
@@ -44,11 +47,14 @@ class Recorder(TorchFunctionMode):
         super().__init__()
         self.trace = Trace()
         self._seen: dict[int, _Seen] = {}  # by the tensor's id
-        self._paths: dict[int, str] = {}  # of the modules' tensors, by id
+        self._paths: dict[int, str] = {}  # of the modules' tensors, by id; an argument's is empty
         self._open: list[Span] = []
+        self._subject: Subject | None = None
 
     @contextmanager
     def recording(self, call: Call) -> Iterator[None]:
+        self._subject = call.subject
+        self._paths = dict.fromkeys(map(id, float_tensors(call.arguments)), "")
         for role in SEQUENCES:
             if isinstance(tensor := call.arguments.get(call.subject.convention.roles.get(role, "")), Tensor):
                 self._node(tensor, role)
@@ -93,8 +99,10 @@ class Recorder(TorchFunctionMode):
             self._write_through(first, node)
             return result
         several = isinstance(result, tuple | list)
+        custom = isinstance(func, OpOverload | OpOverloadPacket) and not str(func).startswith("aten.")
+        self.trace.opaque |= custom
         for index, out in enumerate(result if several else [result]):
-            if isinstance(out, Tensor) and out is not first:
+            if isinstance(out, Tensor) and out is not first and not (custom and self._add_stand_in(out)):
                 self._add(name, out, _redo(func, *operands, index if several else None), *operands)
         return result
 
@@ -103,9 +111,39 @@ class Recorder(TorchFunctionMode):
         seen = self._seen.get(id(tensor))
         if seen is None or not seen.node.does("multiplication") or len(seen.node.live) != 2:
             return []
-        for factor in seen.node.live:  # the target may have dropped its own tensors, so the recorded ones stand in
-            self._seen[id(factor.value)] = _Seen(factor.value, factor, _version(factor.value))
-        return [factor.value for factor in seen.node.live]
+        return list(map(self._operand, seen.node.live))
+
+    def _operand(self, node: Node) -> Tensor:
+        """A tensor for this node. The target may have dropped its own, so the recorded one is used."""
+        self._seen[id(node.value)] = _Seen(node.value, node, _version(node.value))
+        return node.value
+
+    def _came_from_a_kernel(self, tensor: Tensor, seen: _Seen | None) -> bool:
+        """Whether the tensor may be the work of code outside torch: it is new, or new memory that torch never wrote."""
+        if not tensor.is_floating_point() or tensor.is_nested:
+            return False
+        if seen is None:
+            unknown = id(tensor) not in self._paths
+            self.trace.opaque |= unknown
+            return unknown
+        if not seen.node.does("allocation") or seen.version != _version(tensor):
+            return False
+        written = not torch.equal(tensor.nan_to_num(), seen.node.value.nan_to_num())
+        self.trace.opaque |= written or "empty" in seen.node.name
+        return written or "empty" in seen.node.name  # which often holds the same kernel's last result already
+
+    def _add_stand_in(self, result: Tensor) -> bool:
+        """Record plain attention as the origin of a kernel's result, if that explains it. Returns whether it does."""
+        assert self._subject is not None
+        attention = fit_attention(result, self.trace, self._subject)
+        if attention is None:
+            return False
+        first = len(self.trace.nodes)
+        operands = map(self._operand, attention.operands)
+        attention.compute(lambda func, *args: self.__torch_function__(func, (), args), *operands)
+        self.trace.stand_ins.update(self.trace.nodes[first:])
+        self._seen[id(result)] = _Seen(result, self.trace.nodes[-1], _version(result))
+        return True
 
     def _add(self, name: str, out: Tensor, redo: Redo, args: Any, kwargs: Any) -> Node:
         """The node for an operation's result."""
@@ -127,6 +165,8 @@ class Recorder(TorchFunctionMode):
     def _node(self, tensor: Tensor, source: str = "") -> Node:
         """The node for an operand. One that was not seen before is a weight, a table or an input."""
         seen = self._seen.get(id(tensor))
+        if self._came_from_a_kernel(tensor, seen) and self._add_stand_in(tensor):
+            return self._seen[id(tensor)].node
         if seen is None:
             value = tensor if isinstance(tensor, nn.Parameter) else tensor.detach().clone()
             node = Node(len(self.trace.nodes), self._paths.get(id(tensor), ""), value)

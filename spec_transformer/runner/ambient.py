@@ -4,13 +4,15 @@ import gc
 import random
 import warnings
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from typing import Any
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 import numpy
 import torch
 
+from ..subject.accelerator import true_float32
+
 MOST_THREADS = 8
+IMMORTALS = 2000  # Python 3.12 counts a few hundred objects of its own as frozen; `gc.freeze` takes over 4000
 
 
 @contextmanager
@@ -32,7 +34,7 @@ def leaving_no_trace() -> Iterator[int]:
             *(torch.autocast(device, enabled=False) for device in ("cpu", "cuda") if torch.is_autocast_enabled(device)),
             warnings.catch_warnings(action="ignore"),
             _tensors_on_the_cpu(),
-            _true_float32(),
+            true_float32(),
             _old_objects_set_aside(),
         ]
         for context in contexts:
@@ -54,36 +56,12 @@ def _tensors_on_the_cpu() -> Iterator[None]:
 
 
 @contextmanager
-def _true_float32() -> Iterator[None]:
-    """Turn TF32 off. torch 2.9 added a switch for each operator, and once one is used the older getters raise."""
-    backends: Any = torch.backends
-    operators = []
-    if hasattr(backends, "fp32_precision"):
-        operators = [backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn, backends.mkldnn.matmul]
-    precisions = [operator.fp32_precision for operator in operators]
-    matmul, convolution = "highest", True  # torch's defaults
-    with suppress(RuntimeError):
-        matmul = torch.get_float32_matmul_precision()
-    with suppress(RuntimeError):
-        convolution = backends.cudnn.allow_tf32
-    torch.set_float32_matmul_precision("highest")
-    backends.cudnn.allow_tf32 = False
-    try:
-        yield
-    finally:
-        torch.set_float32_matmul_precision(matmul)
-        backends.cudnn.allow_tf32 = convolution
-        for operator, precision in zip(operators, precisions, strict=True):
-            operator.fp32_precision = precision
-
-
-@contextmanager
 def _old_objects_set_aside() -> Iterator[None]:
     """Hide the objects that exist already from the garbage collector.
 
     One pass over all that torch and transformers have imported takes as long as the checks of a small target.
     """
-    if gc.get_freeze_count():  # the caller's doing, and not ours to undo
+    if gc.get_freeze_count() > IMMORTALS:  # the caller's doing, and not ours to undo
         yield
         return
     gc.freeze()

@@ -14,9 +14,11 @@ from ..data.comparison import ASPECTS, SIDES, Comparison, Match
 from ..data.errors import NoVerdict
 from ..data.request import Options, Target
 from ..data.results import Result, TargetReport
+from ..data.text import capitalised
 from ..discover.prepare import Prepared, prepare
 from ..discover.sizes import Sizes
 from ..subject import Refused, Subject
+from ..subject.accelerator import DeviceLost, guarded
 from ..subject.code import source
 from ..subject.modules import type_name, walk
 from .ambient import leaving_no_trace
@@ -42,7 +44,10 @@ def compare_targets(
                 target.profile = prepared.subject.profile
                 target.built = prepared.built.text
             emit("matching the weights")
-            _judge(report, pair_up(a.subject, b.subject, mapping), options)
+            with guarded(a.subject.device):
+                _judge(report, pair_up(a.subject, b.subject, mapping), options)
+        except DeviceLost as error:
+            report.error = capitalised(str(error))
         except NoVerdict as error:
             report.error = str(error)
         except Refused as error:

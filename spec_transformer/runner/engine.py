@@ -2,7 +2,7 @@
 
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -21,6 +21,7 @@ from ..primitives.cases import cases_for
 from ..primitives.graph import Replayed
 from ..primitives.violation import Inapplicable, Untestable, Violation
 from ..subject import Refused, Subject
+from ..subject.accelerator import DeviceLost, guarded
 from ..subject.code import source
 from ..subject.modules import type_name
 
@@ -48,17 +49,35 @@ class Engine:
     def __init__(self, subject: Subject, options: Options, progress: Progress) -> None:
         self.subject, self.options, self.progress = subject, options, progress
         self.failures: dict[str, Failure] = {}  # by id
+        self.lost: DeviceLost | None = None  # what ended the run early
         self.refusals: dict[str, Case] = {}  # the first case for each of the target's exceptions
 
     def run(self) -> list[Result]:
-        results = {id: self._result(id) for id in select(self.options.only)}
+        """A result for each check. If the device is lost, the results end with the check that lost it."""
+        results: dict[str, Result] = {}
+        for id in select(self.options.only):
+            with self._on_device():
+                results[id] = self._result(id)
+            if self.lost:
+                self.failures.pop(id, None)
+                results[id] = Result(id, "error", reason="Did not finish.")
+                break
         for id, headline in fold(self.failures).items():
-            if headline == id:
+            if headline == id and not self.lost:
                 self.progress(f"{id}: finding the cause")
-                with suppress(Exception):  # the failure stands, even if no more can be said about it
+                # The failure stands, even if no more can be said about it.
+                with self._on_device(), suppress(Exception):
                     self._diagnose(id)
             results[id] = self._described(results[id], self.failures[id], self.failures[headline])
         return list(results.values())
+
+    @contextmanager
+    def _on_device(self) -> Iterator[None]:
+        try:
+            with guarded(self.subject.device):
+                yield
+        except DeviceLost as error:
+            self.lost = error
 
     def _result(self, id: str) -> Result:
         """Of all the checks of one invariant."""

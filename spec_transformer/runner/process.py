@@ -125,14 +125,17 @@ class Worker:
             self._requests.write(request)
             self._requests.flush()
         reply = self._next_reply(time.monotonic(), STARTUP_SECONDS)
-        start = time.monotonic()
-        while reply.kind in ("started", "event"):
+        start, retiring = time.monotonic(), False
+        while reply.kind in ("started", "event", "retiring"):
+            retiring |= reply.kind == "retiring"
             if reply.kind == "event" and on_event:
                 on_event(reply.value)
             reply = self._next_reply(start, timeout)
         if reply.kind == "broken":
             raise WorkerLost(reply.value, self._stop())
         self._output.forget()
+        if retiring:
+            self.close()
         if reply.kind == "refused":
             raise NoVerdict(reply.value)
         return reply.value

@@ -23,16 +23,22 @@ _replies: IO[bytes] | None = None  # the pipe to the parent; None outside a work
 class Reply(NamedTuple):
     """A message to the parent. A call sends `started`, any number of events, and then one of the other three.
 
-    `returned` holds the function's value, `refused` the message of its NoVerdict, and `broken` what else happened.
+    `retiring` may come among the events. `returned` holds the function's value,
+    `refused` the message of its NoVerdict, and `broken` what else happened.
     """
 
-    kind: Literal["started", "event", "returned", "refused", "broken"]
+    kind: Literal["started", "event", "retiring", "returned", "refused", "broken"]
     value: Any = None
 
 
 def emit(event: object) -> None:
     """Hand an event to the caller's `on_event`. Outside a worker nobody listens."""
     _send(Reply("event", event))
+
+
+def retire() -> None:
+    """Have the parent end this worker when the call returns, since the process is unfit for another."""
+    _send(Reply("retiring"))
 
 
 def read_messages(stream: IO[bytes], deliver: Callable[[Any], None]) -> None:

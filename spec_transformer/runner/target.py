@@ -1,6 +1,7 @@
 """One target from its name to its report, in this process."""
 
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -14,10 +15,12 @@ from ..discover.prepare import Misshaping, Prepared, prepare, usual_sizes
 from ..primitives.probing import fullest_trace, sites_in
 from ..reproduce import standalone_script
 from ..subject import Refused, Subject
+from ..subject.accelerator import DeviceLost, guarded
 from ..subject.modules import weights
 from .ambient import leaving_no_trace
 from .engine import Engine, Progress, internal_error
 from .flips import flipped_request, flips, merged
+from .serve import retire
 
 LARGE = 5_000_000  # weights, from which on threads pay
 OWN_HEAD_WIDTH = 32  # unlike width / heads, so that a scale taken from that fails
@@ -48,27 +51,45 @@ class _Run:
     threads: int
 
     def report(self) -> TargetReport:
+        report = TargetReport(self.target.name)
+        try:
+            self._fill(report)
+        except DeviceLost as error:
+            report.error = str(error)
+            retire()
+        return report
+
+    def _fill(self, report: TargetReport) -> None:
+        """Add each finding to the report as it is made, so that a lost device keeps those before it."""
         self.progress("discovery")
-        name = self.target.name
         try:
             prepared = self._prepared()
+        except DeviceLost:  # and not the clause for any other exception
+            raise
         except Misshaping as error:
-            return TargetReport(
-                name, error.kind, results=[Result("residual.shape", "fail", reason=str(error), cases=1)]
-            )
+            report.kind = error.kind
+            report.results.append(Result("residual.shape", "fail", reason=str(error), cases=1))
         except NoVerdict as error:
-            return TargetReport(name, error=str(error))
+            report.error = str(error)
         except Refused as error:
-            return TargetReport(name, error=f"it ran once, and then raised {error}. Does it keep state between calls?")
+            report.error = f"it ran once, and then raised {error}. Does it keep state between calls?"
         except Exception as error:
-            return TargetReport(name, error=f"{internal_error(error)}.")
+            report.error = f"{internal_error(error)}."
+        else:
+            self._check(prepared, report)
+
+    def _check(self, prepared: Prepared, report: TargetReport) -> None:
         subject, built = prepared.subject, prepared.built
-        call = built.text if built.text.endswith(")") else ""  # an object that we did not build has only its name
-        report = TargetReport(name, subject.kind, call, subject.profile, self._results(prepared), notes=prepared.notes)
+        report.kind, report.profile, report.notes = subject.kind, subject.profile, prepared.notes
+        report.built = built.text if built.text.endswith(")") else ""  # what we did not build has only its name
+        for result in self._results(prepared):
+            report.results.append(result)
         if report.verdict != "fail":  # else each build would repeat one bug
             for flag, value in flips(built, self.target, self.options).items():
                 self._add_flipped(report, flag, value)
-        return replace(report, maps=_maps(subject)) if self.options.maps else report
+        if self.options.maps:
+            with guarded(subject.device):
+                report.maps = _maps(subject)
 
     def report_on_real_weights(self) -> TargetReport:
         """Gradients and float64 would take several times the weights' memory, so those checks get the small build."""
@@ -89,17 +110,21 @@ class _Run:
         sizes = replace(usual_sizes(self.options), own_head_width=OWN_HEAD_WIDTH)
         return prepare(self.target, self.options, self.live, sizes)
 
-    def _results(self, prepared: Prepared) -> list[Result]:
+    def _results(self, prepared: Prepared) -> Iterator[Result]:
+        """Each check's result. If the device is lost, DeviceLost follows those that were reached."""
         large = sum(weight.numel() for weight in weights(prepared.subject.obj).values()) > LARGE
         torch.set_num_threads(self.threads if large else 1)
         engine = Engine(prepared.subject, self.options, self.progress)
         results = engine.run()
         if limits := [f"{case}: {error[:100]}" for error, case in engine.refusals.items()]:
             prepared.subject.profile.note("refuses", "; ".join(limits[:2]), "probed")
+        yield from results
+        if engine.lost:
+            raise engine.lost
         for result in results:
             if self.options.scripts and result.status == "fail" and not result.follows:
-                result.script = standalone_script(prepared, self.target, self.options, engine.failures[result.id])
-        return results
+                with guarded(prepared.subject.device):
+                    result.script = standalone_script(prepared, self.target, self.options, engine.failures[result.id])
 
     def _add_flipped(self, report: TargetReport, flag: str, value: bool) -> None:
         """A flag that the target refuses, alone or with some input, is a limit. The reader is told."""

@@ -124,9 +124,19 @@ class Subject:
         return self.profile.value("output") == "pooled"
 
     @property
+    def tf32(self) -> bool:
+        """Whether a kernel rounds the float32 operands of its products to TF32."""
+        return self.dtype == torch.float32 and self.profile.value("products") == "tf32"
+
+    @property
+    def precision(self) -> torch.dtype:
+        """The dtype whose rounding its results show. TF32 has the 10 bits of float16."""
+        return torch.float16 if self.tf32 else self.dtype
+
+    @property
     def half(self) -> bool:
-        """Whether it computes in 16 bits."""
-        return self.dtype.itemsize < 4
+        """Whether its results have the rounding of 16 bits."""
+        return self.precision.itemsize < 4
 
     @property
     def given_our_tables(self) -> bool:

@@ -48,7 +48,7 @@ MISTAKES: dict[Statistic, str] = {
 
 
 def evaluated(statistic: Statistic, x: Tensor, eps: float, dtype: torch.dtype) -> Tensor:
-    return statistic(x.to(dtype), eps)
+    return statistic(x.cpu().to(dtype), eps)
 
 
 def known_mistake(x: Tensor, out: Tensor, right: Statistic, stated_eps: float) -> str:

@@ -10,7 +10,7 @@ from ...data.case import Case
 from ...primitives.graph import Values
 from ...primitives.sinusoids import USUAL_BASES, nearest_table
 from ...primitives.sites import Site
-from ...primitives.tolerance import gap, largest
+from ...primitives.tolerance import gap, largest, widened
 from ...subject import Subject
 
 CLEARLY = 20  # a guess must fit this many times better than the right formula
@@ -41,7 +41,7 @@ def why_no_rotation(subject: Subject, case: Case) -> str:
     """Read the map at position 1 as a matrix: each pair of features must hold [[cos, -sin], [sin, cos]]."""
     inputs = subject.draw(replace(case, length=max(2, subject.lengths.least)))
     units = torch.eye(inputs.x.size(-1)).to(inputs.x)
-    matrix = torch.stack([subject(inputs.map(unit.expand_as))[0, 1, 0] for unit in units]).double()
+    matrix = widened(torch.stack([subject(inputs.map(unit.expand_as))[0, 1, 0] for unit in units]))
     sines = matrix - matrix.diagonal().diag()
     first = int(sines.abs().amax(-1).argmax())
     second = int(sines[first].abs().argmax())

@@ -6,6 +6,8 @@ from dataclasses import replace
 from enum import IntEnum
 from typing import Any
 
+from torch import Tensor
+
 from ...data.names import role, says
 from ...primitives.dependence import positions
 from ...primitives.probing import probe_inputs
@@ -109,17 +111,22 @@ def _homes(subject: Subject, inputs: Inputs) -> Iterator[tuple[Any, ...]]:
     """Where the cache may be after a prefill, as `Protocol.returned` takes it."""
     try:
         decoder = Decoder(subject, inputs)
-        empty = repr(decoder.state)
+        empty = _outline(decoder.state)
         results = list(items(decoder.call(PREFILL).raw).items())[1:]
     except Refused:
         return
     given = decoder.state.values()
-    if not given or repr(decoder.state) != empty or any(hasattr(cache, "__dict__") for cache in given):
+    if not given or _outline(decoder.state) != empty or any(hasattr(cache, "__dict__") for cache in given):
         yield ()
     keys = [key for key, value in results if _may_be_cache(value)]
     keys.sort(key=lambda key: role("call", str(key)) != "cache")
     for count in dict.fromkeys((len(given), 2)) if given else ():
         yield from itertools.combinations(keys, count)
+
+
+def _outline(cache: Any) -> str:
+    """A text that changes when the cache is written to. Printing a tensor takes float64, so it is done on the CPU."""
+    return repr([(path, leaf.cpu() if isinstance(leaf, Tensor) else leaf) for path, leaf in leaves(cache)])
 
 
 def _may_be_cache(value: Any) -> bool:

@@ -1,9 +1,13 @@
 """Finding the lengths that a target accepts."""
 
 import math
+import sys
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache
+
+import torch
 
 from ...subject import Lengths, Subject
 from .search import attempt
@@ -12,6 +16,13 @@ FARTHEST = 72  # just past the longest case of standard effort; beyond it, only 
 
 
 def find_lengths(subject: Subject) -> Lengths:
+    """Compiled code is run as written meanwhile: on a device, its kernels would assert on a length that is too long."""
+    compiles = subject.device.type != "cpu" and "torch._dynamo" in sys.modules
+    with torch.compiler.set_stance("force_eager") if compiles else nullcontext():
+        return _accepted_lengths(subject)
+
+
+def _accepted_lengths(subject: Subject) -> Lengths:
     known = subject.probe.length
 
     @cache

@@ -70,7 +70,7 @@ class Prober:
         leak, kept = self._influence(hidden, masked, out, keep), self._influence(0, masked, out, keep)
         # A causal target reads its last key from no other position, so there the usual influence is 0.
         hides = leak <= usual / WEAKENING < torch.inf and 0 < kept < torch.inf and (usual > 0 or port.right_only)
-        exact = distance(idle, self.plain) <= 64 * torch.finfo(subject.dtype).eps
+        exact = distance(idle, self.plain) <= 64 * torch.finfo(subject.precision).eps
         return Trial(port, hides, neutral, acts=not alike(out, idle), exact=exact)
 
     def _replaces_look_ahead(self, port: Port) -> bool:
@@ -86,5 +86,5 @@ class Prober:
         after = attempt(self.subject, self.subject.redraw(inputs, self.keys == key, self.memory))
         if after is None or after.shape != before.shape:
             return torch.inf
-        moved = movement(before, after).cpu()
+        moved = movement(before, after)
         return (moved if self.memory or self.subject.pooled else moved[keep & (self.keys != key)]).max().item()

@@ -1,4 +1,4 @@
-"""Finding a device and a dtype in which the target runs."""
+"""Finding a dtype in which the target runs on its device."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -11,12 +11,10 @@ from ...data.request import Options
 from ...data.text import first_line
 from ...subject import Refused, Subject
 from ...subject.copies import convert, duplicate
-from ...subject.modules import weights
 from ...subject.refusals import refusals
 from ..signatures import methods
 from .cache_starts import Sizer
 from .draft import Draft, Uncallable
-from .limits import KERNEL_KINDS
 from .positions import find_position_call
 from .sequences import find_call
 
@@ -30,25 +28,14 @@ def usable_device(name: str) -> torch.device:
 
 
 def find_running_call(draft: Draft, options: Options) -> Subject:
-    """A kernel that refuses the CPU is tried on CUDA."""
-    try:
-        return _in_some_dtype(draft, options)
-    except Uncallable:
-        if options.device or draft.device.type != "cpu" or not torch.cuda.is_available():
-            raise
-    subject = _in_some_dtype(replace(draft, device=usable_device("cuda")), options)
-    subject.profile.note("device", "cuda", "probed")
-    return subject
-
-
-def _in_some_dtype(draft: Draft, options: Options) -> Subject:
-    """In the dtype asked for, or else in the widest that it accepts."""
+    """A call that runs in the dtype asked for, or else in the widest that the target accepts."""
     wanted = options.dtype or draft.profile.value("dtype")
-    dtypes = [wanted or "float32"]
-    if not wanted and (draft.kind in KERNEL_KINDS or not weights(draft.built.obj)):
-        dtypes += ["bfloat16", "float16"]
-    errors = []
+    dtypes = [wanted] if wanted else ["float32", "bfloat16", "float16"]
+    errors: list[Uncallable] = []
+    whole = draft.built.obj
     for name in dtypes:
+        if errors:  # casting to 16 bits rounds the weights, and a later reading of the call needs them whole
+            draft = replace(draft, built=replace(draft.built, obj=duplicate(whole, share_weights=False)))
         for allocate in (False, True) if methods(draft.built.obj, "setup") else (False,):
             try:
                 subject = _call(replace(draft, dtype=getattr(torch, name), errors=[]), allocate)

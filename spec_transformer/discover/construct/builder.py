@@ -109,9 +109,22 @@ class Builder:
         plain = parameter.annotation in ("int", "float", "bool", "str")
         if parameter.required and not plain and (part := self._part(parameter, found)):
             return part
+        if found == "device":
+            return self._device(parameter)
         if found and hasattr(self.sizes, found) and not parameter.boolean:
             return getattr(self.sizes, found) if self._overrides(parameter, found) else REQUIRED
         return self._required(parameter, found) if parameter.required else REQUIRED
+
+    def _device(self, parameter: Parameter) -> Any:
+        """The device of the run. Code often keeps it, to make masks and positions there in every call."""
+        name = self.sizes.device or "cpu"
+        default = "cpu" if parameter.default is None else str(parameter.default)
+        if not parameter.required and (self.sizes.device is None or default == name):
+            return REQUIRED
+        if isinstance(parameter.default, torch.device) or "device" in parameter.annotation:
+            self.imports["device"] = "torch"  # as its repr names it
+            return torch.device(name)
+        return name
 
     def _required(self, parameter: Parameter, found: str | None) -> Any:
         if parameter.boolean:
