@@ -9,12 +9,13 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from xml.etree import ElementTree
 
 ROOT = Path(__file__).parents[1]
 HAS_CUDA = "import sys, torch; sys.exit(not torch.cuda.is_available())"
 # Each step's arguments to `python -m`. The sweep states its lengths, or compiling would use up its time budget.
 STEPS = {
-    "tests": "pytest -n 8 tests/test_gpu.py --junitxml {out}/bench-gpu-tests.xml",
+    "tests": "pytest -n 8 tests/test_gpu.py -o junit_family=xunit1 --junitxml {out}/bench-gpu-tests.xml",
     "sweep": (
         "spec_transformer bench --device cuda --dtype bfloat16 --lengths 512,1k,2k,4k,8k,16k,32k,64k "
         "--json {out}/bench-gpu.json --html {out}/bench-gpu.html "
@@ -40,6 +41,16 @@ def python(arguments: list[str]) -> int:
     return subprocess.run([sys.executable, *arguments], cwd=ROOT, env=environment).returncode
 
 
+def make_portable(junit: Path) -> None:
+    """Take the host's name and the paths out of pytest's report."""
+    tree = ElementTree.parse(junit)
+    for element in tree.iter():
+        element.attrib.pop("hostname", None)
+        if element.tag == "skipped":
+            element.text = None
+    tree.write(junit, encoding="utf-8", xml_declaration=True)
+
+
 def head() -> str:
     """The hash of HEAD, or nothing in a tree that came without git."""
     try:
@@ -60,6 +71,8 @@ def main() -> int:
     if "asv" in options.only and not re.fullmatch(r"[0-9a-f]{40,64}", commit):
         parser.error("asv files its results by commit. Without git history, give the full hash with --commit.")
     statuses = {step: python(arguments_of(step, options.out, commit)) for step in options.only}
+    if statuses.get("tests") in (0, 1):  # pytest ran them, whether they passed or not
+        make_portable(ROOT / options.out / "bench-gpu-tests.xml")
     for step, status in statuses.items():
         print(f"{step}: FAILED with status {status}" if status else f"{step}: ok")
     return 1 if any(statuses.values()) else 0

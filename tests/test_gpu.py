@@ -3,6 +3,8 @@
 import json
 import subprocess
 import sys
+from collections import Counter
+from pathlib import Path
 
 import devices
 import pytest
@@ -25,6 +27,7 @@ DTYPES = ["float32", *HALVES]
 STORE_SCORES = ("plain", "sdpa-math")
 REFERENCE = [f"spec_transformer.reference:{name}" for name in ("attention", "MultiHeadAttention", "Transformer")]
 
+CUDNN_FAULT = Path(__file__).parents[1] / "reports/cudnn-gradient-strides.py"  # exits with 0 while torch has that fault
 ASSERTING = """
 import torch, triton
 import triton.language as tl
@@ -59,9 +62,25 @@ def having(status, report):
     return {result.id for result in report.targets[0].results if result.status == status}
 
 
+@pytest.fixture
+def failures(record_property):
+    """Gives the checks that did not pass or skip on CUDA. The counts go into the JUnit report, which is published."""
+
+    def run(target, **keywords):
+        report = check(target, device="cuda", **keywords)
+        print(report)
+        (found,) = report.targets
+        assert found.tested
+        record_property("checks", dict(Counter(result.status for result in found.results)))
+        return {result.id: result.status for result in found.results if result.status in ("fail", "error")}
+
+    return run
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
-def test_the_reference_conforms(dtype):
-    command("check", *REFERENCE, "--device", "cuda", "--dtype", dtype)
+@pytest.mark.parametrize("target", REFERENCE)
+def test_the_reference_conforms(target, dtype, failures):
+    assert failures(target, dtype=dtype) == {}
 
 
 def test_tf32_raises_no_false_alarm(monkeypatch):
@@ -117,7 +136,7 @@ def test_a_target_that_ends_the_device_costs_only_its_own_verdict(tmp_path):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("name", BACKENDS)
-def test_each_backend_conforms(name, dtype):
+def test_each_backend_conforms(name, dtype, failures):
     setting_for(name, dtype)
     attention = kernels.sdpa(BACKENDS[name])
 
@@ -125,11 +144,14 @@ def test_each_backend_conforms(name, dtype):
         """On CUDA the flash backend refuses every mask, and a mask parameter that always raises gets no verdict."""
         return attention(q, k, v, is_causal=is_causal)
 
-    report = check(maskless_attention if name == "sdpa-flash" else attention, device="cuda", dtype=dtype)
-    assert report, report
+    faulty = name == "sdpa-cudnn" and subprocess.run([sys.executable, CUDNN_FAULT]).returncode == 0
+    expected = {"numerics.layout": "fail"} if faulty else {}
+    assert failures(maskless_attention if name == "sdpa-flash" else attention, dtype=dtype) == expected
 
 
-def test_compiled_flex_attention_conforms():
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_compiled_flex_attention_conforms(dtype, failures):
+    torch.compiler.reset()
     compiled = kernels.flex(torch.compile(flex_attention))
 
     def attention(q, k, v, is_causal=False):
@@ -138,16 +160,17 @@ def test_compiled_flex_attention_conforms():
         return compiled(q, k, v, is_causal)
 
     with torch._dynamo.config.patch(cache_size_limit=256):
-        report = check(attention, device="cuda", dtype="bfloat16", effort="quick")
-    assert report, report
+        assert failures(attention, dtype=dtype) == {}
 
 
-@pytest.mark.parametrize("dtype", HALVES)
-def test_a_triton_kernel_conforms_and_its_limits_are_discovered(dtype):
-    report = check(triton_kernel(), dtype=dtype)
-    assert report, report
-    profile = report.targets[0].profile
-    assert (profile.value("device"), profile.value("head_widths")) == ("cuda", "16, 32, 64, 128")
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_a_triton_kernel_conforms(dtype, failures):
+    assert failures(triton_kernel(dtypes=[getattr(torch, dtype)]), dtype=dtype) == {}
+
+
+def test_the_limits_of_a_triton_kernel_are_discovered():
+    profile = check(triton_kernel(), only="softmax", effort="quick").targets[0].profile
+    assert [profile.value(key) for key in ("device", "dtype", "head_widths")] == ["cuda", "bfloat16", "16, 32, 64, 128"]
 
 
 @pytest.mark.parametrize(("products", "found"), [(None, "tf32"), ("ieee", None)])

@@ -6,6 +6,7 @@ import platform
 import re
 from contextlib import suppress
 from dataclasses import dataclass
+from importlib import metadata
 from pathlib import Path
 
 import psutil
@@ -93,7 +94,10 @@ def describe(setting: Setting) -> dict[str, str]:
             "hardware": f"{card.name}, {card.total_memory / 2**30:.0f} GiB",
             "host": processor,
             "CUDA": str(torch.version.cuda),
+            "cuDNN": str(torch.backends.cudnn.version()),
         }
+        with suppress(metadata.PackageNotFoundError):
+            hardware["Triton"] = metadata.version("triton")
     else:
         hardware = {"hardware": f"{processor}, 1 thread of {os.cpu_count()}"}
     return {

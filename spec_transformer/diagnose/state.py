@@ -11,6 +11,8 @@ from ..subject import Inputs, Subject
 from ..subject.modules import attributes, join, parent_of
 from .failure import Failure
 
+SEEDS = 6  # on a case of a few numbers, two seeds often drop the same ones
+
 
 def _inputs(failure: Failure) -> Inputs:
     return usual_inputs(failure.subject, failure.case, failure.way)[0]
@@ -18,10 +20,11 @@ def _inputs(failure: Failure) -> Inputs:
 
 def randomness(failure: Failure) -> None:
     """The first operation whose result depends on the seed."""
-    first, second = (record(failure.subject.fresh(), _inputs(failure), seed) for seed in (0, 1))
-    for node, twin in zip(first.nodes, second.nodes, strict=False):
-        comparable = (node.name, node.shape) == (twin.name, twin.shape) and "empty" not in node.name
-        if comparable and not torch.equal(node.value.nan_to_num(), twin.value.nan_to_num()):
+    traces = [record(failure.subject.fresh(), _inputs(failure), seed) for seed in range(SEEDS)]
+    for node, *twins in zip(*(trace.nodes for trace in traces), strict=False):
+        comparable = [twin for twin in twins if (node.name, node.shape) == (twin.name, twin.shape)]
+        differs = any(not torch.equal(node.value.nan_to_num(), twin.value.nan_to_num()) for twin in comparable)
+        if differs and "empty" not in node.name:
             if "dropout" in node.name:
                 failure.blame(node, "Dropout stays on in eval mode: this call is not told the mode.")
             else:
