@@ -20,7 +20,7 @@ from ..runner.bench.revision import exported
 from ..runner.bench.run import Run
 from ..runner.plan import Plan
 from .console import progress, say, terminal
-from .stated import refuse_clashing_files, stated_target
+from .stated import keeps_old_report, refuse_clashing_files, stated_target
 
 # Groups of options, by their names in the namespace
 ABOUT_TARGETS = ("targets", "causal", "declare", "arg", "pretrained", "trust_remote_code", "against")
@@ -42,6 +42,8 @@ def bench(arguments: argparse.Namespace) -> int:
         report = _measure(arguments)
         report.command = shlex.join(["spec-transformer", *sys.argv[1:]])
     say(to_terminal(report, terminal(arguments.verbose)))
+    if keeps_old_report(paths.get("json"), report.verdict != "error"):
+        del paths["json"]
     write_reports(report, paths)
     return EXIT_STATUS[report.verdict]
 

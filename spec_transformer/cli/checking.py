@@ -14,6 +14,7 @@ from ..report.check_terminal import Transcript
 from ..report.files import write_atomically, write_json
 from ..report.json_file import read_report, to_json
 from ..report.junit import to_junit
+from ..report.replacing import require_replaceable
 from ..report.text import visible
 from ..runner.baseline import Baseline
 from ..runner.naming import Selection
@@ -22,7 +23,7 @@ from ..runner.pool import Pool
 from ..runner.process import Worker
 from . import actions
 from .console import progress, say, terminal
-from .stated import refuse_clashing_files, same_file, stated_options, stated_target
+from .stated import keeps_old_report, refuse_clashing_files, same_file, stated_options, stated_target
 
 GIGABYTE = 1e9
 LONGEST_SCRIPT_NAME = 200  # file systems allow 255 bytes
@@ -87,9 +88,10 @@ def _run_and_print(plan: Plan, pool: Pool, transcript: Transcript) -> Report:
 
 def _write_reports(report: Report, arguments: argparse.Namespace) -> None:
     may_renew_baseline = report.verdict == "pass" and not arguments.only and not arguments.case
+    is_whole = report.verdict != "error" and not any(target.error for target in report.targets)
     if same_file(arguments.json, arguments.baseline) and not may_renew_baseline:
         say(f"{visible(arguments.json)} is kept as it was: only a whole, passing run replaces its own baseline.")
-    elif arguments.json:
+    elif arguments.json and not keeps_old_report(arguments.json, is_whole):
         write_json(arguments.json, to_json(report))
     if arguments.junit:
         write_atomically(arguments.junit, to_junit(report))
@@ -104,5 +106,6 @@ def _write_scripts(report: Report, folder: Path) -> None:
             if result.script:
                 name = re.sub(r"\W+", "_", f"{target.target} {result.id}").strip("_")
                 path = folder / f"{name[-LONGEST_SCRIPT_NAME:]}.py"
+                require_replaceable(path, "--save-scripts")
                 write_atomically(path, result.script)
                 say(f"Wrote {visible(path)}")

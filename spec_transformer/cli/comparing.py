@@ -10,10 +10,11 @@ from ..data.request import Options, Target
 from ..data.results import EXIT_STATUS, Result, TargetReport
 from ..report.comparison import to_json, to_text
 from ..report.files import write_json
+from ..report.replacing import require_replaceable
 from ..runner.plan import Plan
 from ..runner.process import Worker, WorkerLost
 from .console import progress, say, terminal
-from .stated import stated_options, stated_target
+from .stated import keeps_old_report, stated_options, stated_target
 
 JOB = "spec_transformer.runner.compare:compare_targets"
 # The options that a replay repeats, by what they take
@@ -24,6 +25,8 @@ SWITCHES = ("pretrained", "trust_remote_code")
 
 def compare(arguments: argparse.Namespace, worker: Worker) -> int:
     start = time.monotonic()
+    if arguments.json:
+        require_replaceable(arguments.json, "--json")
     config = read_config()
     options = parse_aspects(stated_options(arguments, config), arguments.only)
     stated_a = stated_target(arguments.arg + arguments.arg_a, arguments.declare + arguments.declare_a)
@@ -36,7 +39,7 @@ def compare(arguments: argparse.Namespace, worker: Worker) -> int:
     if report.divergence:
         report.divergence.replay = _replay(arguments, report.divergence)
     say(to_text(report, terminal(arguments.verbose)))
-    if arguments.json:
+    if arguments.json and not keeps_old_report(arguments.json, report.verdict != "error"):
         write_json(arguments.json, to_json(report))
     return EXIT_STATUS[report.verdict]
 
