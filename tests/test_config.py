@@ -78,6 +78,7 @@ EXISTING = {
     "mixed line ends": "[project]\r\nname = 'x'\nversion = '1'\r\n",
     "tables": FULL + "\n[tool.ruff]\nx = 1\n",
     "list": '[tool.spec-transformer]\ntargets = [\n  "model.py:GPT",  # main\n]\n\n[tool.ruff]\nx = 1\n',
+    "list that ends in a comment": '[tool.spec-transformer]\ntargets = [\n  "model.py:GPT"\n  # "old.py:GPT"\n]\n',
     "inline table": '[tool.spec-transformer]\ntargets = { "model.py:GPT" = {} }\n',
     "dotted keys": "[tool]\nspec-transformer.seed = 1\n",
 }

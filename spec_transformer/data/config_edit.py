@@ -3,7 +3,7 @@
 import tomllib
 
 import tomlkit
-from tomlkit.items import InlineTable
+from tomlkit.items import Array, InlineTable
 
 from .config import FILE, TABLE
 from .errors import NoVerdict
@@ -31,7 +31,10 @@ def _add(text: str, names: list[str]) -> str:
     """The names join a list or an inline table of targets. Otherwise each gets a table of its own."""
     document = tomlkit.parse(text)
     targets = document.get("tool", {}).get(TABLE, {}).get("targets")
-    if isinstance(targets, list):
+    if isinstance(targets, Array):
+        last_lines = targets.as_string().splitlines()[-2:]
+        if last_lines[0].lstrip().startswith("#"):
+            targets.multiline(True)  # or tomlkit adds no comma to a last item that has a comment below it
         targets.extend(names)
     elif isinstance(targets, InlineTable):
         targets.update({name: tomlkit.inline_table() for name in names})
