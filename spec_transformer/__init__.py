@@ -7,17 +7,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from .api import assert_conforms, check, compare
+    from .api import assert_conforms, check, compare, load
     from .data.errors import NoVerdict
     from .pytest_checks import parametrize_with_checks
 
 __version__ = "0.2.0"
-__all__ = ["NoVerdict", "assert_conforms", "check", "compare", "parametrize_with_checks"]
+__all__ = ["NoVerdict", "assert_conforms", "check", "compare", "load", "parametrize_with_checks"]
 _HOMES = {
     "NoVerdict": ".data.errors",
     "assert_conforms": ".api",
     "check": ".api",
     "compare": ".api",
+    "load": ".api",
     "parametrize_with_checks": ".pytest_checks",
 }
 

@@ -13,6 +13,7 @@ from .data.config import Config, parse_only, parse_target, read_config
 from .data.errors import NoVerdict, unknown
 from .data.request import Effort, Options
 from .data.results import Report, TargetReport
+from .discover.load import import_target, split
 from .report import check_terminal, comparison, json_file
 from .report.describe import all_notes
 from .report.terminal import Terminal
@@ -136,6 +137,17 @@ def compare(
         stated = parse_target(arguments=arguments, declare=declare)
         targets.append(Plan([label], options, stated, config).target(label))
     return CompareReport(**vars(compare_targets(targets, options, mapping or {}, live)))
+
+
+def load(target: str) -> Any:
+    """The object that a name such as "train.py:GPT" stands for, with only the statements run that it depends on.
+
+    It is imported as `check` imports it, so nothing is trained and no file is changed. Raises NoVerdict on failure.
+    """
+    source, attribute = split(target)
+    if attribute is None:
+        raise NoVerdict(f"{target} names a whole file. Name one thing in it, as in {source}:Name.")
+    return import_target(source, attribute)[1]
 
 
 def warn_of_notes(report: Report) -> None:

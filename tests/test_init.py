@@ -9,7 +9,7 @@ FILES = {
     "pyproject.toml": "# ours\n[project]\nname = 'net'\n",
     "src/net/__init__.py": "",
     "src/net/ops.py": ATTENTION,
-    "src/net/fused.py": "import not_installed\n" + ATTENTION,
+    "src/net/broken.py": ATTENTION + "def unfinished(:\n",
     "train.py": MUST_NOT_RUN + "from net.ops import attention\n",
     "tests/helpers.py": MUST_NOT_RUN + ATTENTION,
     "env/pyvenv.cfg": "",
@@ -24,7 +24,7 @@ def test_init_lists_the_code_once_and_runs_nothing_else(tmp_path):
     done = run(tmp_path, "init")
     written = (tmp_path / "pyproject.toml").read_text()
     assert done.returncode == 0
-    assert "Skipped src/net/fused.py" in done.stdout
+    assert "Skipped src/net/broken.py" in done.stdout
     assert written.startswith(FILES["pyproject.toml"])
     assert [target.name for target in read_config(tmp_path / "pyproject.toml").targets] == ["src/net/ops.py:attention"]
     assert not (tmp_path / "ran").exists()

@@ -11,7 +11,14 @@ import pytest
 from command import ATTENTION, COMMAND, run
 
 SEGFAULT = "import ctypes\ndef attention(q, k, v):\n    ctypes.string_at(0)\n"
-TRAINING = "import pathlib, time\nprint('step 1')\npathlib.Path('started').touch()\ntime.sleep(600)\n"
+OLD_REPORT = '{"format": 1, "verdict": "error", "targets": []}'
+TRAINING = """\
+import pathlib, time
+def train():
+    pathlib.Path('signs/started').touch()
+    time.sleep(600)
+A = B = train()
+"""
 
 
 def test_the_other_targets_still_get_their_verdicts(tmp_path):
@@ -32,33 +39,35 @@ def test_the_other_targets_still_get_their_verdicts(tmp_path):
     assert "torch.Size" not in done.stdout + done.stderr
 
 
-def test_training_at_import_times_out_and_says_so(tmp_path):
+def test_a_needed_statement_that_hangs_times_out_and_says_so(tmp_path):
     (tmp_path / "train.py").write_text(TRAINING)
-    done = run(tmp_path, "check", "train.py", "--timeout", "1")
+    done = run(tmp_path, "check", "train.py:A", "--timeout", "1")
     printed = " ".join(done.stdout.split())
     assert done.returncode == 2
     assert "timed out after 1 s while it was being imported, at train.py:4" in printed
-    assert 'if __name__ == "__main__"' in printed
+    assert "The target depends on this statement" in printed
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM], ids=["ctrl-c", "sigterm"])
-def test_stopping_leaves_no_child_and_the_old_report(tmp_path, stop):
+def test_stopping_leaves_no_child_and_the_old_report(tmp_path, stop, monkeypatch):
+    (tmp_path / "signs").mkdir()
+    monkeypatch.setenv("SPEC_TRANSFORMER_WRITABLE", "signs")
     (tmp_path / "train.py").write_text(TRAINING)
-    (tmp_path / "r.json").write_text("old")
+    (tmp_path / "r.json").write_text(OLD_REPORT)
     words = ["check", "train.py:A", "train.py:B", "--json", "r.json"]
     heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background jobs inherit SIGINT as ignored
     with subprocess.Popen(
         [*COMMAND, *words], cwd=tmp_path, stderr=subprocess.PIPE, text=True, preexec_fn=heed
     ) as parent:
-        while not (tmp_path / "started").exists() and parent.poll() is None:
+        while not (tmp_path / "signs/started").exists() and parent.poll() is None:
             time.sleep(0.05)
         children = psutil.Process(parent.pid).children(recursive=True)
         parent.send_signal(stop)
         assert parent.communicate(timeout=60)[1] == "spec-transformer: interrupted\n"
     assert parent.returncode == 130
     assert [child.is_running() for child in children] == [False]
-    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {
+    assert {path.name: path.read_text() for path in tmp_path.rglob("*") if path.is_file()} == {
         "train.py": TRAINING,
-        "r.json": "old",
+        "r.json": OLD_REPORT,
         "started": "",
     }

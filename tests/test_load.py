@@ -7,11 +7,10 @@ from spec_transformer.discover.load import split
 from spec_transformer.runner.process import Worker
 
 FETCH = """\
-from spec_transformer.discover.load import import_source, lookup, split
+from spec_transformer import load
 
 def fetch(name):
-    source, attribute = split(name)
-    found = lookup(import_source(source), attribute)
+    found = load(name)
     return found() if callable(found) else found
 """
 
@@ -91,10 +90,10 @@ def test_two_projects_keep_their_own_modules(fetch):
         ("./:X", "", "is a folder"),
         ("model.py:Gpt2", "class GPT2: ...", "Did you mean 'GPT2'"),
         ("model.py:Zzz", "from os import getcwd\nclass GPT: ...", "Choose from: GPT.$"),
-        ("model.py:X", "\nimport not_installed", r"needs the module 'not_installed'.*model.py:2"),
+        ("model.py:X", "\nimport not_installed as X", r"needs the module 'not_installed'.*model.py:2"),
         ("model.py:X", "def f(:", "model.py:1"),
-        ("model.py:X", "raise SystemExit(0)", "called exit.*__main__"),
-        ("model.py:X", "open('input.txt')", r"FileNotFoundError.*model.py:1.*__main__"),
+        ("model.py:X", "import sys\nX = sys.exit(0)", "called exit.*depends on this statement"),
+        ("model.py:X", "X = open('input.txt')", r"FileNotFoundError.*model.py:1.*depends on this statement"),
     ],
 )
 def test_errors_name_cause_and_fix(fetch, name, source, message):

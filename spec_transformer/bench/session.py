@@ -8,6 +8,7 @@ from types import ModuleType
 import torch
 
 from ..data.bench import BenchPlan, Ceilings, Mode, Point
+from ..discover.load import LOADED_FILES
 from .ceilings import measure_ceilings
 from .device import Setting, choose, describe, steady
 from .meter import Meter
@@ -64,7 +65,7 @@ def imported_files() -> list[Path]:
     harness = Path(__file__).parents[1]
     modules = [module for module in list(sys.modules.values()) if type(module) is ModuleType]
     files = [Path(file) for module in modules if (file := vars(module).get("__file__"))]
-    return [file for file in files if file.is_absolute() and not file.is_relative_to(harness)]
+    return [file for file in (*files, *LOADED_FILES) if file.is_absolute() and not file.is_relative_to(harness)]
 
 
 def _steady_setting(plan: BenchPlan) -> Setting:

@@ -1,6 +1,7 @@
 """From a target to the objects that may stand for it."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import replace
 from types import ModuleType
 from typing import Any
@@ -25,11 +26,14 @@ def builds(target: Target, options: Options, live: object, sizes: Sizes) -> Iter
         yield hf.build(target.name.removeprefix("hf:"), target.arguments, options, replace(sizes, own_head_width=None))
     else:
         source, name = load.split(target.name)
-        module = load.import_source(source)
         if name is None:
-            raise _unnamed(source, module)
-        for built in _builds(load.lookup(module, name), name, target, options, sizes):
-            yield replace(built, notes=load.notes(module)) if isinstance(built, Built) else built
+            raise _unnamed(source, load.import_definitions(source)[0])
+        with torch.enable_grad():  # which also takes back the file's own switch
+            module, obj = load.import_target(source, name)
+        if options.pretrained and load.RECORD.failures:
+            raise NoVerdict(f"its own weights are asked for, and {load.RECORD.failures[0]} Mend that line.")
+        for built in _builds(obj, name, target, options, sizes):
+            yield replace(built, module=module, notes=tuple(load.RECORD.notes)) if isinstance(built, Built) else built
 
 
 def _unnamed(source: str, module: ModuleType) -> NoVerdict:
@@ -58,11 +62,14 @@ def _builds(obj: Any, name: str, target: Target, options: Options, sizes: Sizes)
 def _construct(maker: Any, name: str, builder: Builder, options: Options) -> Built | NoVerdict:
     torch.default_generator.manual_seed(options.seed)
     try:
-        built = construct(maker, builder, limited=not options.pretrained)
+        with load.diverting_writes() if load.RECORD.roots else nullcontext():
+            built = construct(maker, builder, limited=not options.pretrained)
     except TooLarge as error:
         return NoVerdict(f"{name}: {error}")
     except NoVerdict as error:
         return error
+    except ModuleNotFoundError as error:
+        return NoVerdict(load.not_installed(error, name))
     except Exception as error:
         return NoVerdict(
             f"{name} could not be built: {type(error).__name__}: {error}. Give the arguments that it needs with "

@@ -1,7 +1,8 @@
 """The steps of discovery, in order."""
 
-from contextlib import suppress
+from contextlib import chdir, suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import torch
 from torch import nn
@@ -14,7 +15,7 @@ from ..data.text import capitalised
 from ..subject import Subject
 from ..subject.accelerator import guarded
 from ..subject.modules import walk, weights
-from . import facts, hf, kinds
+from . import facts, hf, kinds, load
 from .call import roles
 from .call.caches import find_cache
 from .call.draft import Draft, Uncallable
@@ -72,11 +73,13 @@ def prepare(target: Target, options: Options, live: object = None, sizes: Sizes 
     """
     sizes = sizes or usual_sizes(options)
     try:
-        return _first_callable_build(target, options, live, sizes)
+        with chdir(Path.cwd()):  # the target's file may move to another folder, to be built there
+            return _first_callable_build(target, options, live, sizes)
     except NotCalled:
         if options.device or not torch.cuda.is_available():
             raise
-    prepared = _first_callable_build(target, replace(options, device="cuda"), live, sizes)
+    with chdir(Path.cwd()):
+        prepared = _first_callable_build(target, replace(options, device="cuda"), live, sizes)
     prepared.subject.profile.note("device", "cuda", "probed")
     return prepared
 
@@ -96,6 +99,8 @@ def _first_callable_build(target: Target, options: Options, live: object, sizes:
             except Uncallable as error:
                 if error.misshapen and error.kind.startswith("attention"):
                     raise Misshaping(str(error), error.kind) from None
+                if error.undefined and load.RECORD.missing:
+                    raise NoVerdict(f"it raises {error}. {load.RECORD.missing[0]}") from None
                 uncalled[built.text] = NotCalled(asking_for_wrapper(built, str(error)))
     raise [*uncalled.values(), *unbuilt][0]
 

@@ -14,19 +14,22 @@ from .preamble import Preamble
 def target_imports(prepared: Prepared, target_name: str, preamble: Preamble) -> str:
     """Lines that import the target, and whatever else the script names of the target's code or of a library."""
     built = prepared.built
-    source, attribute = load.split(target_name)
-    if attribute is None or target_name.startswith("hf:"):
+    source, _ = load.split(target_name)
+    module = built.module
+    if module is None:
         lines = []
         homes = {name: home or built.obj.__module__ for name, home in built.imports.items()}
     else:
-        module = load.import_source(source)
         lines = _search_path_lines(module if load.is_file(source) else None)
-        homes = {name: module.__name__ if hasattr(module, name) else home for name, home in built.imports.items()}
+        homes = {name: module.__name__ if name in vars(module) else home for name, home in built.imports.items()}
     names_from = defaultdict(list)
     for name, home in (preamble.foreign | homes).items():
         names_from[home].append(name)
     for home, names in names_from.items():
-        lines += _import_lines(home, sorted(names), preamble)
+        if load.is_users(home) and not load.is_plain_import_safe():
+            lines += _loading_lines(home, sorted(names), preamble)
+        else:
+            lines += _import_lines(home, sorted(names), preamble)
     return "\n".join(lines)
 
 
@@ -55,6 +58,13 @@ def _import_lines(module: str, names: list[str], preamble: Preamble) -> list[str
         return [f"from {module} import {', '.join(names)}"]
     preamble.add_import("importlib")
     return [f"{name} = importlib.import_module({module!r}).{name}" for name in names]
+
+
+def _loading_lines(module: str, names: list[str], preamble: Preamble) -> list[str]:
+    """For a file whose top level does more than the target needs. A plain import might train, or overwrite files."""
+    preamble.add_import("spec_transformer")
+    file = _relative(Path(str(sys.modules[module].__file__)))
+    return [f"{name} = spec_transformer.load({f'{file}:{name}'!r})" for name in names]
 
 
 def _relative(path: Path) -> str:

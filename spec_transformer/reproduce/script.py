@@ -36,8 +36,6 @@ if __name__ == "__main__":
 
 def standalone_script(prepared: Prepared, target: Target, options: Options, failure: Failure) -> str:
     """A script that exits with 1 while the fault is there, and with 0 after; empty if none could be made to show it."""
-    if prepared.built.notes:  # a script imports the file plainly, and so would train, or stop at a notebook's command
-        return ""
     check, violation = failure.check, failure.violation
     for way in _ways(prepared.subject, failure):
         with suppress(Exception):  # a script is an extra: failing to write one must not cost the verdict

@@ -9,7 +9,9 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 import numpy
 import torch
 
+from ..discover import load
 from ..subject.accelerator import true_float32
+from .serve import retire
 
 MOST_THREADS = 8
 IMMORTALS = 2000  # Python 3.12 counts a few hundred objects of its own as frozen; `gc.freeze` takes over 4000
@@ -23,6 +25,8 @@ def leaving_no_trace() -> Iterator[int]:
     """
     cuda, threads = torch.cuda.is_initialized(), torch.get_num_threads()
     with ExitStack() as stack:
+        stack.callback(_retire_if_changed_for_good)
+        stack.enter_context(load.forgetting_imports())
         stack.callback(random.setstate, random.getstate())
         stack.callback(numpy.random.set_state, numpy.random.get_state())
         stack.callback(torch.set_default_dtype, torch.get_default_dtype())
@@ -41,6 +45,11 @@ def leaving_no_trace() -> Iterator[int]:
             stack.enter_context(context)
         torch.set_num_threads(1)
         yield min(threads, MOST_THREADS)
+
+
+def _retire_if_changed_for_good() -> None:
+    if load.RECORD.registered:
+        retire()
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 from ..data.request import Options, Target
 from ..data.results import TargetReport
-from ..discover.load import import_source, split
+from ..discover.load import import_definitions, split
 from ..discover.survey import transformer_names
 from .ambient import leaving_no_trace
 from .serve import emit
@@ -13,7 +13,8 @@ def members(file: str) -> list[str]:
     """The targets that a bare file or module stands for."""
     source, _ = split(file)
     with leaving_no_trace():
-        return [f"{source}:{name}" for name in transformer_names(import_source(source))]
+        module, undefined = import_definitions(source)  # checking one of the latter says what it lacks
+        return [f"{source}:{name}" for name in dict.fromkeys([*transformer_names(module), *undefined])]
 
 
 def check(target: Target, options: Options) -> TargetReport:

@@ -37,7 +37,7 @@ TAIL_BYTES = 32_000  # of its output, enough for a deep stack
 QUOTED_CHARACTERS = 200
 
 # How faulthandler prints a stack
-STACK_START = re.compile(r"Fatal Python error|Stack \(most recent call first\)")
+STACK_START = re.compile(r"Fatal Python error|(?:Stack|Current thread|Thread) .*\(most recent call first\)")
 STACK_LINE = re.compile(r'^  File "(.+)", line (\d+) in ', re.MULTILINE)
 
 
@@ -50,7 +50,8 @@ class WorkerLost(NoVerdict):
     """The call did not finish, and the worker is gone. `what` completes "The worker ...", as in "called exit(3)"."""
 
     def __init__(self, what: str, output: str = "", advice: str = "") -> None:
-        printed, *stack = STACK_START.split(output, maxsplit=1)
+        printed, *stacks = STACK_START.split(output)  # one for each thread, the youngest first
+        stack = [one for one in stacks if " in _listen\n" not in one]
         self.what = what
         self.advice = advice
         self.frames = [Frame(file, int(line)) for file, line in STACK_LINE.findall("".join(stack))]  # innermost first

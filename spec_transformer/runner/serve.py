@@ -78,7 +78,7 @@ def _print_stack_on_death() -> None:
         import resource
 
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        faulthandler.register(signal.SIGTERM, all_threads=False, chain=True)
+        faulthandler.register(signal.SIGTERM, all_threads=True, chain=True)  # an import has a thread of its own
 
 
 def _preload(modules: list[str]) -> None:

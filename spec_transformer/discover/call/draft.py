@@ -27,6 +27,7 @@ class Uncallable(Exception):
         first = draft.errors[0] if draft.errors else Refused("it returns nothing that depends on position")
         super().__init__(str(first))
         self.misshapen = isinstance(first, Misshapen)
+        self.undefined = isinstance(first.__cause__, NameError)
         self.kind = draft.kind
 
 

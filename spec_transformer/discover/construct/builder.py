@@ -13,6 +13,7 @@ from ...data.errors import NoVerdict
 from ...data.names import role, says, words
 from ...subject.code import strings_used
 from ...subject.modules import type_name
+from ..load import complete, provide_missing
 from ..signatures import REQUIRED, Parameter, constructor_parameters, takes_any
 from ..sizes import USUAL, Sizes, is_fact, usual_scale
 from .configs import Config, config_class, example_fields, field_role, wants_config
@@ -42,6 +43,7 @@ class Builder:
 
     def make(self, maker: Any, given: dict[str, Any] | None = None) -> Any:
         """Call `maker`. `given` holds values by role, which are used in place of the sizes."""
+        complete(maker)
         parameters = constructor_parameters(maker)
         values = self._values(maker, parameters, given or {})
         if not self._making and takes_any(maker):
@@ -70,6 +72,10 @@ class Builder:
         """Adds to `values` what it hands on in `**kwargs` to another class, which only Python's complaint names."""
         try:
             return maker(**values)
+        except NameError as error:
+            if not provide_missing(error):
+                raise
+            return self._call(maker, values)
         except TypeError as error:
             complaint = re.match(r"(\w+)\.__init__\(\) missing", str(error))
             inner = self.scope.get(complaint[1]) if complaint and takes_any(maker) else None
@@ -187,6 +193,7 @@ class Builder:
             return None
         if stack:
             return nn.ModuleList(self.make(best) for _ in range(self.sizes.depth))
+        complete(best)
         return best if says("factory", parameter.name) else self.make(best)
 
 

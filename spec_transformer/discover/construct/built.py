@@ -3,13 +3,15 @@
 from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
+from types import ModuleType
 from typing import Any
 
 from ...data.errors import unknown
 from ...data.names import role
 from ...data.profile import Entry
 from ...subject import Stream
-from ...subject.modules import type_name
+from ...subject.modules import type_name, walk
+from ..load import complete
 from ..signatures import constructor_parameters
 from ..sizes import Sizes
 from .budget import Budget
@@ -30,6 +32,7 @@ class Built:
     only: tuple[str, ...] | None = None  # the call's parameters that may be used, where a library's are known
     memory: tuple[Stream, str, int] | None = None  # the content, layout and length of a fixed second sequence
     owned: bool = True  # False if the user may hold it too
+    module: ModuleType | None = None  # in which it was found by name
     notes: tuple[str, ...] = ()  # on how its file's import differed from a plain one
 
 
@@ -71,6 +74,8 @@ def construct(maker: Any, builder: Builder, limited: bool = True) -> Built:
     """With `limited` off there is no bound on its size, for a factory that loads real weights."""
     with Budget() if limited else nullcontext():
         obj = builder.make(maker)
+    for cls in {type(module) for module in walk(obj).values()}:
+        complete(cls)
     name = type_name(maker)
     if stray := builder.arguments.keys() - builder.offered:
         raise unknown(f"argument of {name},", min(stray), builder.offered or ["(it takes none)"])

@@ -7,6 +7,7 @@ from dataclasses import is_dataclass
 from typing import Any
 
 from ...data.names import role, says
+from ..load import complete
 from ..signatures import REQUIRED, Parameter
 
 
@@ -60,6 +61,7 @@ def example_fields(parameter: Parameter, cls: type | None, scope: dict[str, Any]
     """The author's own values: from the file's config dicts, a config class without arguments, and the default."""
     tables: list[Any] = [t for name, t in scope.items() if isinstance(t, dict) and says("config_dict", name)]
     if cls:
+        complete(cls)
         tables += [vars(cls()), vars(cls)]
     if isinstance(parameter.default, dict):
         tables.append(parameter.default)

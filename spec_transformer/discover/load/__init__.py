@@ -1,8 +1,30 @@
-"""From a target's name to the object that it names. Importing this package imports no torch."""
+"""From a target's name to the object that it names. Importing this package imports no torch.
 
-from .advice import GUARD
-from .finder import notes
-from .importing import import_source
-from .names import is_file, lookup, split
+Of the user's own modules, only the statements that the target depends on are run. `variables`, `effects`, `statements`
+and `slicing` find those, `modules` runs them, and `writes` and `landlock` keep them from the user's files.
+"""
 
-__all__ = ["GUARD", "import_source", "is_file", "lookup", "notes", "split"]
+from .advice import GUARD, not_installed
+from .finder import forgetting_imports, is_plain_import_safe, is_users
+from .importing import import_definitions, import_target
+from .modules import complete, provide_missing
+from .names import is_file, split
+from .record import LOADED_FILES, RECORD
+from .writes import diverting_writes
+
+__all__ = [
+    "GUARD",
+    "LOADED_FILES",
+    "RECORD",
+    "complete",
+    "diverting_writes",
+    "forgetting_imports",
+    "import_definitions",
+    "import_target",
+    "is_file",
+    "is_plain_import_safe",
+    "is_users",
+    "not_installed",
+    "provide_missing",
+    "split",
+]

@@ -1,54 +1,74 @@
-"""Making the user's folders importable, with a loader that leaves nothing in them."""
+"""Making the user's folders importable for one target, and leaving nothing behind for the next."""
 
-import importlib
+import ast
 import importlib.util
+import linecache
+import os
 import sys
-import traceback
+from collections.abc import Iterator
+from contextlib import chdir, contextmanager
+from functools import lru_cache
 from importlib import machinery
 from pathlib import Path
-from types import CodeType, ModuleType
-from typing import Any
+from types import ModuleType
 
-from .guard import Stopped
-from .notebooks import without_commands
+from ...data.errors import NoVerdict
+from .advice import location
+from .modules import Execution, ProjectModule, execution_of
+from .notebooks import code_of_notebook, parse_without_commands
+from .patches import undo_patches
+from .record import LOADED_FILES, RECORD
+from .slicing import Program
+from .statements import statements_of, top_level
+from .writes import discard_writes
 
-_STDLIB = Path(traceback.__file__).parent
-ROOTS: set[Path] = set()  # the user's folders that were put on sys.path
-STOPPED: list[ModuleType] = []  # the modules that a stop has ended, innermost first
-NOTES: dict[str, str] = {}  # by file
-
-
-def notes(module: ModuleType) -> tuple[str, ...]:
-    """How its import differed from a plain one, if it did."""
-    note = NOTES.get(getattr(module, "__file__", None) or "")
-    return (note,) if note else ()
+MOST_ANALYSED = 512  # modules
 
 
 class UsersLoader(machinery.SourceFileLoader):
     """For the user's own files. It leaves __pycache__ alone: nothing is left behind, and no quick edit is missed."""
 
+    runs_on_demand = True
+
     def path_stats(self, path: str) -> dict:
         raise OSError
 
-    def source_to_code(self, data: Any, path: Any, *rest: Any, **options: Any) -> CodeType:  # type: ignore[override]
-        source = importlib.util.decode_source(data)
-        plain = without_commands(source, path)
-        NOTES[path] = "" if plain == source else "Its notebook commands were passed over."
-        return compile(plain, path, "exec", dont_inherit=True)
+    def create_module(self, spec: machinery.ModuleSpec) -> ModuleType:
+        return ProjectModule(spec.name)
 
     def exec_module(self, module: ModuleType) -> None:
+        LOADED_FILES.add(Path(self.path))
+        program, module.__doc__, had_commands = _analysed(self._source(), self.path)
+        RECORD.rewritten |= had_commands
+        Execution(module, program, self.path).start()
+
+    def _source(self) -> str:
+        data, file = self.get_data(self.path), location(self.path)
+        if not self.path.endswith(".ipynb"):
+            try:
+                return importlib.util.decode_source(data)
+            except (SyntaxError, UnicodeDecodeError) as error:
+                raise NoVerdict(f"Python cannot decode {file}: {error}. Save it as UTF-8.") from None
         try:
-            super().exec_module(module)
-        except Stopped:
-            STOPPED.append(module)
-            raise
+            source = code_of_notebook(data)
+        except (ValueError, KeyError, TypeError) as error:
+            raise NoVerdict(f"{file} is no notebook ({type(error).__name__}: {error}). Save it again.") from None
+        linecache.cache[self.path] = (len(source), None, source.splitlines(keepends=True), self.path)
+        RECORD.rewritten = True
+        RECORD.note(f"The lines of {file} are counted through its code cells.")
+        return source
+
+
+@lru_cache(maxsize=MOST_ANALYSED)
+def _analysed(source: str, file: str) -> tuple[Program, str | None, bool]:
+    """A module's statements, its docstring, and whether it holds notebook commands. Each target imports it again."""
+    tree, had_commands = parse_without_commands(source, file)
+    return Program(statements_of(list(top_level(tree)))), ast.get_docstring(tree, clean=False), had_commands
 
 
 def _finder(entry: str) -> machinery.FileFinder:
-    """A path hook for the user's folders. Installed packages keep their bytecode."""
-    folder = Path(entry)
-    installed = {"site-packages", "dist-packages"}.intersection(folder.parts) or folder.is_relative_to(_STDLIB)
-    if installed or not folder.is_dir() or not any(map(folder.is_relative_to, ROOTS)):
+    """A path hook for the user's folders. Installed packages are imported whole, and keep their bytecode."""
+    if not (RECORD.owns(entry) and Path(entry).is_dir()):
         raise ImportError
     return machinery.FileFinder(
         entry, (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES), (UsersLoader, machinery.SOURCE_SUFFIXES)
@@ -56,21 +76,78 @@ def _finder(entry: str) -> machinery.FileFinder:
 
 
 def search_first(folders: list[Path]) -> None:
-    """Put folders first on sys.path, and forget an earlier target's modules whose names now mean other files."""
+    """Put folders first on sys.path, and forget the other project's modules whose names now mean other files."""
     entries = list(dict.fromkeys(str(folder) for folder in folders if folder.is_dir()))
     if _finder not in sys.path_hooks:
         sys.path_hooks.insert(0, _finder)
-    ROOTS.update(map(Path, entries))
+    RECORD.search_path = RECORD.search_path or list(sys.path)
+    RECORD.roots.update(map(Path, entries))
     sys.path[:] = [*entries, *(entry for entry in sys.path if entry not in entries)]
-    for entry in entries:
-        sys.path_importer_cache.pop(entry, None)
-    ours = {name for name, module in list(sys.modules.items()) if _loaded_by_us(module)}
-    for top in {name.partition(".")[0] for name in ours} - {__name__.partition(".")[0]}:
+    _forget_finders()
+    for top in {name.partition(".")[0] for name in _project_modules()}:
         spec = machinery.PathFinder.find_spec(top, entries)
         if spec and spec.origin != getattr(sys.modules.get(top), "__file__", None):
             for name in [name for name in sys.modules if name.partition(".")[0] == top]:
                 del sys.modules[name]
 
 
-def _loaded_by_us(module: object) -> bool:
-    return type(module) is ModuleType and isinstance(vars(module).get("__loader__"), UsersLoader)
+def is_users(module: str) -> bool:
+    """Whether the module of this name is one whose statements run on demand."""
+    return type(sys.modules.get(module)) is ProjectModule
+
+
+def is_plain_import_safe() -> bool:
+    """Whether a plain import of the modules that are loaded would do nothing but what was done here."""
+    executions = filter(None, map(execution_of, _project_modules().values()))
+    whole = all(execution.is_whole for execution in executions if RECORD.owns(execution.file))
+    return whole and not (RECORD.wrote or RECORD.rewritten)
+
+
+@contextmanager
+def forgetting_imports() -> Iterator[None]:
+    """Afterwards, put back the working folder, the environment, the search path and all that was patched.
+
+    The user's modules are forgotten, so that the next target gets its own. What they have registered with a library
+    cannot be undone, and often cannot be done twice. Such modules stay as a plain import would leave them.
+    """
+    path, variables, earlier = list(sys.path), dict(os.environ), set(sys.modules)
+    RECORD.clear()
+    try:
+        with chdir(Path.cwd()):
+            yield
+    finally:
+        if RECORD.roots:
+            if not RECORD.registered:
+                undo_patches()
+                _forget_modules(besides=earlier)
+            _forget_finders()
+            sys.path[:] = path
+            sys.path_hooks[:] = [hook for hook in sys.path_hooks if hook is not _finder]
+            for name in os.environ.keys() - variables.keys():
+                del os.environ[name]
+            os.environ.update(variables)
+            discard_writes()
+
+
+def _project_modules() -> dict[str, ModuleType]:
+    return {name: module for name, module in list(sys.modules.items()) if type(module) is ProjectModule}
+
+
+def _forget_modules(besides: set[str]) -> None:
+    """Remove the user's modules from sys.modules, with the folders that were imported as packages."""
+    for name in sorted(sys.modules.keys() - besides, reverse=True):  # a package after its modules
+        spec = vars(sys.modules[name]).get("__spec__") if isinstance(sys.modules[name], ModuleType) else None
+        is_folder = spec is not None and not spec.has_location and any(map(RECORD.owns, _folders_of(spec)))
+        if is_folder or (spec is not None and isinstance(spec.loader, UsersLoader)):
+            module, (parent, _, child) = sys.modules.pop(name), name.rpartition(".")
+            if parent in besides and vars(sys.modules[parent]).get(child) is module:
+                delattr(sys.modules[parent], child)
+
+
+def _folders_of(spec: machinery.ModuleSpec) -> list[str]:
+    return list(spec.submodule_search_locations or [])
+
+
+def _forget_finders() -> None:
+    for entry in [entry for entry in sys.path_importer_cache if RECORD.owns(entry)]:
+        del sys.path_importer_cache[entry]

@@ -1,51 +1,96 @@
 """Importing files as their authors run them."""
 
+import ast
 import importlib
 import importlib.util
 import re
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from importlib import machinery
 from pathlib import Path
 from types import ModuleType
+from typing import TypeVar
 
-from ...data.errors import NoVerdict
-from .advice import GUARD, advising, place
-from .finder import NOTES, ROOTS, STOPPED, UsersLoader, search_first
-from .guard import Stopped, guarding
-from .names import existing_file, is_file
+from ...data.names import says
+from . import landlock
+from .advice import advising
+from .finder import UsersLoader, search_first
+from .modules import execution_of
+from .names import existing_file, is_file, lookup
+from .record import RECORD
+from .variables import running
+from .writes import diverting_writes, writable_folders
+
+T = TypeVar("T")
+SUBJECTS = ("attention", "transformer", "norm", "position")  # traits of names.toml
 
 
-def import_source(source: str) -> ModuleType:
-    """Import a file or a dotted module."""
-    if not is_file(source):
+def import_target(source: str, attribute: str) -> tuple[ModuleType, object]:
+    """A file or a dotted module, and the named object in it, with all that this object depends on."""
+    return _imported(source, partial(_with_attribute, attribute))
+
+
+def import_definitions(source: str) -> tuple[ModuleType, list[str]]:
+    """A file or a dotted module with its classes and functions, and those that may be targets and could not be defined.
+
+    What their code reads when it is called is left for `import_target`.
+    """
+    return _imported(source, _with_definitions)
+
+
+def _with_attribute(attribute: str, module: ModuleType) -> tuple[ModuleType, object]:
+    if execution := execution_of(module):
+        execution.provide(attribute.partition(".")[0])
+        execution.run_spare_statements()  # more of them cost nothing now
+    return module, lookup(module, attribute)
+
+
+def _with_definitions(module: ModuleType) -> tuple[ModuleType, list[str]]:
+    execution = execution_of(module)
+    if execution is None:
+        return module, []
+    undefined = []
+    for statement in execution.program.statements:
+        for name in _possible_targets(statement.node):
+            try:
+                execution.provide(name, called=False)
+            except (Exception, SystemExit):
+                undefined.append(name)
+    return module, list(dict.fromkeys(undefined))
+
+
+def _possible_targets(statement: ast.stmt) -> list[str]:
+    """The classes and functions that a statement defines, if they speak of a part of a Transformer."""
+    names = []
+    for node in running([statement], into_classes=False):
+        if isinstance(node, ast.ClassDef | ast.FunctionDef) and not node.name.startswith("_"):
+            words = {node.name}
+            for part in ast.walk(node):
+                words.add(getattr(part, "id", None) or getattr(part, "attr", ""))
+            if "softmax" in words or any(says(subject, *words) for subject in SUBJECTS):
+                names.append(node.name)
+    return names
+
+
+def _imported(source: str, finish: Callable[[ModuleType], T]) -> T:
+    """Import the source and call `finish` with it, while neither can write to the user's files."""
+    if is_file(source):
+        path = existing_file(source)
+        root = _import_root(path)
+        search_first([root, Path.cwd(), Path.cwd() / "src"])
+        if path.parent != root and str(path.parent) not in sys.path:
+            RECORD.roots.add(path.parent)
+            sys.path.append(str(path.parent))  # last, since a package's `types.py` must not hide the standard one
+        load = partial(_import_file, path, root)
+    else:
         search_first([Path.cwd(), Path.cwd() / "src"])
-        return _imported(source, partial(importlib.import_module, source))
-    path = existing_file(source)
-    root = _import_root(path)
-    search_first([root, Path.cwd(), Path.cwd() / "src"])
-    if path.parent != root and str(path.parent) not in sys.path:
-        ROOTS.add(path.parent)
-        sys.path.append(str(path.parent))  # last, since a package's `types.py` must not hide the standard one
-    return _imported(source, partial(_import_file, path, root), path)
-
-
-def _imported(source: str, load: Callable[[], ModuleType], file: Path | None = None) -> ModuleType:
-    """A script that is stopped gives its module as it then stands."""
-    STOPPED.clear()
-    with advising(source), guarding(ROOTS):
-        try:
-            return load()
-        except Stopped as stop:
-            module = STOPPED[-1] if STOPPED else None
-            if module is None or (module.__name__ != source and module.__file__ != str(file)):
-                raise NoVerdict(f"Importing {source} would {stop}{place(stop)}. {GUARD}") from None
-            sys.modules[module.__name__] = module
-            NOTES[module.__file__ or ""] = (
-                f"Its import was stopped where it would {stop}{place(stop)}. What follows there was not run. {GUARD}"
-            )
-            return module
+        load = partial(importlib.import_module, source)
+    with suppress(OSError):
+        Path("~/.cache").expanduser().mkdir(exist_ok=True)  # a library could not make it later
+    with advising(source), diverting_writes():
+        return landlock.run_confined(lambda: finish(load()), writable_folders())
 
 
 def _import_root(path: Path) -> Path:
@@ -63,7 +108,7 @@ def _import_file(path: Path, root: Path) -> ModuleType:
     location = path if path.parent == root else root / top
     if "." in top or not _resolves_to(top, location):
         top = _import_as("_target_" + re.sub(r"\W", "_", str(location)), location)
-    if rest and "." in rest[-1]:
+    if rest and ("." in rest[-1] or path.suffix != ".py"):
         package = importlib.import_module(".".join([top, *rest[:-1]]))
         return sys.modules[_import_as(f"{package.__name__}.{rest[-1].replace('.', '_')}", path)]
     return importlib.import_module(".".join([top, *rest]))

@@ -7,7 +7,7 @@ from types import ModuleType
 
 from ...data.errors import NoVerdict, did_you_mean
 from .advice import FORMS
-from .finder import notes
+from .modules import execution_of
 
 
 def split(name: str) -> tuple[str, str | None]:
@@ -36,8 +36,9 @@ def _instead(module: ModuleType, holder: object, word: str) -> str:
     members = {name: member for name, member in getattr(holder, "__dict__", {}).items() if callable(member)}
     own = sorted(name for name, member in members.items() if getattr(member, "__module__", "") == module.__name__)
     listed = f"Choose from: {', '.join(own)}." if own else "Name a function, a class or an instance."
-    near = did_you_mean(word, [name for name in dir(holder) if not name.startswith("_")])
-    return " ".join([*notes(module), near or listed])
+    execution = execution_of(holder)
+    names = [*dir(holder), *(execution.program.binders if execution else ())]
+    return did_you_mean(word, [name for name in names if not name.startswith("_") and name != word]) or listed
 
 
 def existing_file(source: str) -> Path:
@@ -53,6 +54,6 @@ def existing_file(source: str) -> Path:
         near = get_close_matches(path.name, [file.name for file in path.parent.glob("*.py")], n=1)
         hint = f"Did you mean {str(Path(source).with_name(near[0]))!r}?" if near else FORMS
         raise NoVerdict(f"There is no file {source}. {hint}")
-    if path.suffix != ".py":
-        raise NoVerdict(f"{source} is not a Python file. Save the code that defines the model as a .py file.")
+    if path.suffix not in (".py", ".ipynb"):
+        raise NoVerdict(f"{source} is no Python file or notebook. Save the code that defines the model as a .py file.")
     return path.parent.resolve() / path.name

@@ -1,29 +1,36 @@
-"""Reading a file that was exported from a notebook, without the commands that only a notebook can run."""
+"""Reading a notebook, or a file that was exported from one, without the commands that only a notebook can run."""
 
 import ast
+import json
 import re
 
-MAGIC = re.compile(r"(\s*)([!%]|get_ipython\(\))")
+# `!ls`, `%time`, `files = !ls`, `Model?`, and the commands that IPython takes without their `%`.
+COMMAND = re.compile(r"(\s*)(([\w.]+(, *\w+)* *= *)?[!%]|[\w.]+\?+\s*$|(pip|conda|cd|ls|mkdir|rm|cp|mv|cat)\s)")
+PYTHON_CELLS = ("%%time", "%%capture", "%%prun")  # any other cell magic has a body in another language, or is not run
 
 
-def without_commands(source: str, file: str) -> str:
-    """Jupyter exports `!pip install` as a call of `get_ipython`, and Colab leaves it as it is."""
-    lines = source.split("\n")
-    if "get_ipython" in source and "IPython" not in source:
-        for row in [row for row, line in enumerate(lines) if line.lstrip().startswith("get_ipython()")]:
-            _pass_over(lines, row)
+def code_of_notebook(data: bytes) -> str:
+    """The code cells, one after the other."""
+    cells = ["".join(cell["source"]) for cell in json.loads(data)["cells"] if cell["cell_type"] == "code"]
+    code = [cell for cell in cells if not cell.lstrip().startswith("%%") or cell.lstrip().startswith(PYTHON_CELLS)]
+    return "".join(f"{cell.rstrip()}\n" for cell in code)
+
+
+def parse_without_commands(source: str, file: str) -> tuple[ast.Module, bool]:
+    """The syntax tree, and whether any command was passed over."""
+    lines, passed_over = source.split("\n"), False
     while True:
         try:
-            ast.parse("\n".join(lines), file)
-            return "\n".join(lines)
+            return ast.parse("\n".join(lines), file), passed_over
         except SyntaxError as error:
             if not _pass_over(lines, min(error.lineno or 1, len(lines)) - 1):
                 raise
+            passed_over = True
 
 
 def _pass_over(lines: list[str], row: int) -> bool:
     """Replace the command on this row, if there is one, and blank the rows that continue it."""
-    command = MAGIC.match(lines[row])
+    command = COMMAND.match(lines[row])
     if command is None:
         return False
     last = next((index for index in range(row, len(lines)) if not lines[index].endswith("\\")), row)
