@@ -187,3 +187,19 @@ def test_the_command_reports_a_divergence_that_replays(tmp_path):
     assert result["replay"].endswith("--seed 0 --effort deep")  # deep effort builds a longer context
     (tmp_path / "port.py").write_text(ATTENTION)
     assert run(tmp_path, *shlex.split(result["replay"])[1:]).returncode == 0
+
+
+def test_with_pretrained_each_instance_keeps_its_own_weights():
+    first, second = nn.MultiheadAttention(16, 2), nn.MultiheadAttention(16, 2)
+    assert compare(first, second)
+    report = compare(first, second, pretrained=True)
+    assert report.verdict == "fail"
+    assert "Each side kept its own weights. 2 of 4 pairs differ" in report.notes[0]
+    second.load_state_dict(first.state_dict())
+    assert compare(first, second, pretrained=True)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_with_pretrained_a_class_gets_the_weights_of_the_other_side(order):
+    report = compare(*[nn.MultiheadAttention(96, 4), nn.MultiheadAttention][::order], pretrained=True)
+    assert report, report

@@ -21,7 +21,7 @@ def register(subparsers: Subparsers) -> None:
     for suffix, whom in (("", "both"), ("-a", "A"), ("-b", "B")):
         add_assignments(what, f"--arg{suffix}", "NAME=VALUE", f"a constructor argument of {whom}")
         add_assignments(what, f"--declare{suffix}", "KEY=VALUE", f"state a profile entry of {whom}")
-    add_hub_options(what, pretrained="use A's real weights, and draw none")
+    add_hub_options(what, pretrained="draw no weights: each side keeps its own, and a class gets the other's")
 
     how = parser.add_argument_group("how to compare")
     how.add_argument("--only", action="append", default=[], metavar="ASPECT", help="forward, backward or cached")

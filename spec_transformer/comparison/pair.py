@@ -30,6 +30,7 @@ class Pair:
     subjects: tuple[Subject, Subject]
     matching: Matching
     groups: list[Group]  # in A's order of use
+    giver: int | None  # the side whose weights both hold, unless each has kept its own
 
     @property
     def a(self) -> Subject:
@@ -67,28 +68,44 @@ class Pair:
 
     def notes(self) -> Iterator[str]:
         """Where the weights of the two are not one for one."""
+        if self.giver is None:
+            yield self._own_weights()
         for side, label in enumerate(SIDES):
             if alone := [piece.name for piece in self.matching.unpaired(side) if piece.kind != "unused"]:
                 yield f"Only {label} has {quoted(alone, MOST_NAMED)}."
             for group in self.groups:
                 own = list(dict.fromkeys(group[side]))
-                if len(own) > len(set(group[1 - side])):
+                if self.giver is not None and len(own) > len(set(group[1 - side])):
                     apart = f"{label} keeps apart as {quoted(own, MOST_NAMED)}"
                     yield f"{SIDES[1 - side]} ties what {apart}. These were given equal numbers."
 
+    def _own_weights(self) -> str:
+        held_a, held_b = (usage.weights for usage in self.matching.usages)
+        links = self.matching.links
+        unlike = [link.a for link in links if not torch.equal(link.a.of(held_a), link.b.of(held_b))]
+        if not unlike:
+            return f"Each side kept its own weights, and all {len(links)} pairs are equal."
+        return (
+            f"Each side kept its own weights. {len(unlike)} of {len(links)} pairs differ: {quoted(unlike, MOST_NAMED)}."
+        )
 
-def pair_up(a: Subject, b: Subject, mapping: Mapping[str, str]) -> Pair:
-    """Give B the weights of A. Both must be copies that the caller owns."""
+
+def pair_up(a: Subject, b: Subject, mapping: Mapping[str, str], giver: int | None = 0) -> Pair:
+    """Pair the weights, and give those of side `giver` to the other. With None, each side keeps its own.
+
+    Both must be copies that the caller owns.
+    """
     _require_like_inputs(a, b)
     subjects = _narrowed(a, b)
     matching = match(Usage(a), Usage(b), mapping)
     groups = _groups(matching)
-    for group in groups:
-        numbers = group.a[0].of(matching.usages[0].weights)
-        for usage, pieces in zip(matching.usages, group, strict=True):
-            for piece in pieces:
-                piece.of(usage.weights).copy_(numbers)
-    return Pair(subjects, matching, groups)
+    if giver is not None:
+        for group in groups:
+            numbers = group[giver][0].of(matching.usages[giver].weights)
+            for usage, pieces in zip(matching.usages, group, strict=True):
+                for piece in pieces:
+                    piece.of(usage.weights).copy_(numbers)
+    return Pair(subjects, matching, groups, giver)
 
 
 def _groups(matching: Matching) -> list[Group]:

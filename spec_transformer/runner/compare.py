@@ -20,7 +20,7 @@ from ..discover.sizes import Sizes
 from ..subject import Refused, Subject
 from ..subject.accelerator import DeviceLost, guarded
 from ..subject.code import source
-from ..subject.modules import type_name, walk
+from ..subject.modules import type_name, walk, weights
 from .ambient import leaving_no_trace
 from .naming import portable
 from .serve import emit
@@ -45,7 +45,7 @@ def compare_targets(
                 target.built = prepared.built.text
             emit("matching the weights")
             with guarded(a.subject.device):
-                _judge(report, pair_up(a.subject, b.subject, mapping), options)
+                _judge(report, pair_up(a.subject, b.subject, mapping, _giver(a, b, options)), options)
         except DeviceLost as error:
             report.error = capitalised(str(error))
         except NoVerdict as error:
@@ -54,6 +54,13 @@ def compare_targets(
             report.error = f"A target ran once, and then raised {error}. Does it keep state between calls?"
     report.seconds = time.perf_counter() - start
     return report
+
+
+def _giver(a: Prepared, b: Prepared, options: Options) -> int | None:
+    """The side whose weights the other gets. With --pretrained, only a class is given any."""
+    if not options.pretrained or b.built.from_class or not weights(b.subject.obj):
+        return 0
+    return 1 if a.built.from_class else None
 
 
 def _prepare(label: str, target: Target, live: object, options: Options, sizes: Sizes | None) -> Prepared:
@@ -87,7 +94,7 @@ def _judge_aspect(report: Comparison, aspect: str, pair: Pair, options: Options)
     if failing is None:
         report.results.append(trials.result())
         return
-    if aspect == "forward" and pair.matching.doubts:
+    if aspect == "forward" and pair.matching.doubts and pair.giver is not None:
         raise NoVerdict(
             f"The outputs differ, but the weights are ambiguous: nothing tells {pair.matching.doubts[0]} apart, so "
             f"they were paired in the order of their use. Pair them with {MAP}."

@@ -32,6 +32,7 @@ class Built:
     only: tuple[str, ...] | None = None  # the call's parameters that may be used, where a library's are known
     memory: tuple[Stream, str, int] | None = None  # the content, layout and length of a fixed second sequence
     owned: bool = True  # False if the user may hold it too
+    from_class: bool = False  # so its weights are initial ones, and none of its own
     module: ModuleType | None = None  # in which it was found by name
     notes: tuple[str, ...] = ()  # on how its file's import differed from a plain one
 
@@ -79,6 +80,6 @@ def construct(maker: Any, builder: Builder, limited: bool = True) -> Built:
     name = type_name(maker)
     if stray := builder.arguments.keys() - builder.offered:
         raise unknown(f"argument of {name},", min(stray), builder.offered or ["(it takes none)"])
-    return Built(
-        obj, builder.text(obj), name, builder.facts, builder.flags, builder.imports, owned=isinstance(maker, type)
-    )
+    is_class = isinstance(maker, type)
+    text = builder.text(obj)
+    return Built(obj, text, name, builder.facts, builder.flags, builder.imports, owned=is_class, from_class=is_class)
