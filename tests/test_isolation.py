@@ -8,7 +8,7 @@ from functools import partial
 
 import psutil
 import pytest
-from command import ATTENTION, COMMAND, run
+from command import ATTENTION, COMMAND, FAULTY, run
 
 SEGFAULT = "import ctypes\ndef attention(q, k, v):\n    ctypes.string_at(0)\n"
 OLD_REPORT = '{"format": 1, "verdict": "error", "targets": []}'
@@ -37,6 +37,18 @@ def test_the_other_targets_still_get_their_verdicts(tmp_path):
     assert "crash.py:3" in crash["error"]
     assert "exit" in leave["error"]
     assert "torch.Size" not in done.stdout + done.stderr
+
+
+def test_a_time_out_keeps_the_results_so_far(tmp_path):
+    hanging = FAULTY.replace("    scores = q", "    while q.requires_grad and q.size(2) > 7: pass\n    scores = q")
+    (tmp_path / "slow.py").write_text(hanging)
+    done = run(tmp_path, "check", "slow.py:attention", "--only", "softmax,grad", "--timeout", "5", "--json", "r.json")
+    (report,) = json.loads((tmp_path / "r.json").read_text())["targets"]
+    statuses = {result["id"]: result["status"] for result in report["results"]}
+    assert (statuses["softmax.rows-sum-to-one"], statuses["grad.matches-numeric"]) == ("fail", "error")
+    assert done.returncode == 1
+    assert "FAIL softmax.rows-sum-to-one" in done.stdout
+    assert "timed out" in done.stdout
 
 
 def test_a_needed_statement_that_hangs_times_out_and_says_so(tmp_path):

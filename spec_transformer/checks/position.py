@@ -9,7 +9,8 @@ from ..data.names import says
 from ..primitives.agreement import expect_same, expect_unlike
 from ..primitives.dependence import positions
 from ..primitives.draws import noise
-from ..primitives.probing import precise
+from ..primitives.probing import precise, sites_in, trace_of
+from ..primitives.signals import position_signal
 from ..primitives.tolerance import gap
 from ..primitives.violation import Violation, require, required
 from ..subject import Subject
@@ -49,6 +50,13 @@ def _meant_to_have_order(subject: Subject) -> bool:
     return always_causal(subject) or not unordered
 
 
+def _pinned_signal(subject: Subject) -> bool:
+    has_parts = subject.layered or subject.kind == "attention-module"
+    pinned = has_parts and "position" in subject.facts.get("pinned", ())
+    return pinned and subject.profile.value("position") in ("learned", "sinusoid", "bias")
+
+
+PINNED = Need(_pinned_signal)
 ENCODING = Need(lambda subject: subject.kind == "position", "it is no position encoding")
 OF_TOKENS = Need(
     lambda subject: subject.kind == "model" and subject.profile.value("input") != "features", "it is no model of tokens"
@@ -110,6 +118,15 @@ def _adds_table(subject: Subject) -> bool:
     absolute = [table for table in tables if not (says("bias", table.path) or says("rotary", table.path))]
     relative = subject.profile.value("position") in ("rotary", "bias")
     return not relative and any(table.tensor.size(-1) in widths for table in absolute)
+
+
+@check("position.order-matters", PINNED, structural=True, supplement=True)
+def pinned_signal_is_there(subject: Subject, case: Case) -> None:
+    """A causal mask alone gives away the order, so a decoder that has lost its encoding passes the other tests."""
+    trace = trace_of(subject, case)
+    if position_signal(trace, sites_in(subject, trace), subject.probe.length) == "none":
+        seen = f"The baseline has {subject.profile.value('position')} positions, and no position signal is left."
+        raise Violation(seen, part="")
 
 
 @check("position.order-matters", ENCODING)

@@ -19,6 +19,11 @@ def worst(statuses: Iterable[str]) -> Verdict:
     return "error" if "error" in seen else "pass"
 
 
+def in_any_layer(part: str) -> str:
+    """The part's path without indices. The layers of a stack share their code, and so their faults."""
+    return ".".join(step for step in part.split(".") if not step.isdigit())
+
+
 @dataclass
 class Picture:
     """Which outputs (rows) depend on which inputs (columns).
@@ -50,6 +55,7 @@ class Result:
     arguments: dict[str, object] = field(default_factory=dict)  # constructor flags flipped to reach the failure
     script: str = ""  # source of a standalone reproducer, on request
     replay: str = ""  # the command that shows the failure again
+    elsewhere: list["Result"] = field(default_factory=list)  # the same check's failures in other parts
     waiver: str = ""  # why the user accepts the failure; an xfail without one is known from the baseline
 
 

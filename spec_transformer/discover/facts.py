@@ -7,6 +7,7 @@ A subject's `facts` hold numbers and flags under the roles of names.toml's [cons
     stretched       its rotary frequencies are rescaled on purpose
     differentiable  False if it has no backward pass
     causal_hint     its causal flag only vouches for the mask that comes with it
+    pinned          the profile entries that a baseline states
     shifts_labels   given only labels, it makes the decoder's input from them
 """
 

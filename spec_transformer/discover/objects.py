@@ -10,6 +10,8 @@ import torch
 
 from ..data.errors import NoVerdict
 from ..data.request import Options, Target
+from ..data.text import described
+from ..subject.code import raised_at
 from ..subject.copies import duplicate
 from ..subject.modules import type_name
 from . import hf, kinds, load
@@ -72,7 +74,7 @@ def _construct(maker: Any, name: str, builder: Builder, options: Options) -> Bui
         return NoVerdict(load.not_installed(error, name))
     except Exception as error:
         return NoVerdict(
-            f"{name} could not be built: {type(error).__name__}: {error}. Give the arguments that it needs with "
+            f"{name} could not be built: {described(error)}{raised_at(error)}. Give the arguments that it needs with "
             "--arg NAME=VALUE, or point at a function without arguments that returns it built."
         )
     if not callable(built.obj):

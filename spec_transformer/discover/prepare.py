@@ -110,6 +110,7 @@ def _discover(built: Built, target: Target, options: Options, sizes: Sizes) -> P
     profile, notes = statements(built, target)
     kind_is_stated = "kind" in profile
     draft = _draft(built, profile, options, sizes)
+    draft.facts["pinned"] = set(target.pinned)
     with guarded(draft.device):
         subject, probed_notes = _probe(draft, options, kind_is_stated)
     return Prepared(subject, built, [*built.notes, *notes, *probed_notes, *stray_masks(target, subject)])

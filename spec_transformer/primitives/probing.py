@@ -5,6 +5,7 @@ from dataclasses import replace
 import torch
 
 from ..data.case import Case
+from ..data.results import in_any_layer
 from ..subject import Inputs, Refused, Subject
 from .graph import Trace
 from .sites import Site, sites
@@ -62,7 +63,8 @@ def computed_in_torch(found: list[Site]) -> list[Site]:
 
 def sites_of(subject: Subject, case: Case) -> list[Site]:
     """For a check, which does not apply without."""
-    found = sites_in(subject, fullest_trace(subject, case))
+    every = sites_in(subject, fullest_trace(subject, case))
+    found = [site for site in every if in_any_layer(site.softmax.module) not in subject.set_aside]
     if not found:
         raise Inapplicable("no softmax attention can be seen in it")
     return found

@@ -88,6 +88,8 @@ def sentences(result: Result) -> Iterator[str]:
         yield result.reason
     if result.cause:
         yield f"Cause: {result.cause}"
+    if result.elsewhere:
+        yield f"It also fails in {', '.join(other.part for other in result.elsewhere)}."
     if result.case:
         yield "Smallest case: " + result.case.replace("=", " ").replace(",", ", ")
 

@@ -38,7 +38,8 @@ def target_to_json(target: TargetReport) -> dict[str, Any]:
 def result_to_json(result: Result) -> dict[str, Any]:
     fields = asdict(result)
     kept = [*ALWAYS, *(key for key in WHEN_SET if fields[key])]
-    return _strict({key: fields[key] for key in kept})
+    elsewhere = {"elsewhere": list(map(result_to_json, result.elsewhere))} if result.elsewhere else {}
+    return _strict({key: fields[key] for key in kept}) | elsewhere
 
 
 def read_report(path: Path, wanted: Container[str] | None = None) -> Report:
@@ -67,4 +68,5 @@ def _target_from_json(data: dict[str, Any]) -> TargetReport:
 def _result_from_json(data: dict[str, Any]) -> Result:
     given = {key: value for key, value in data.items() if value is not None}
     picture = from_fields(Picture, given["picture"]) if "picture" in given else None
-    return from_fields(Result, given, picture=picture)
+    elsewhere = [_result_from_json(other) for other in given.get("elsewhere", [])]
+    return from_fields(Result, given, picture=picture, elsewhere=elsewhere)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..data.catalogue import select
 from ..data.request import Options
-from ..data.results import Result, TargetReport
+from ..data.results import Result, TargetReport, in_any_layer
 from .naming import Identity, Selection, identity
 
 RENEW = "If that is intended, write the baseline again with --json."
@@ -62,8 +62,10 @@ def _accept_known_failures(report: TargetReport, before: TargetReport, options: 
     for result in report.results:
         if result.id not in known:
             continue
-        if result.status == "fail" and known[result.id].part in ("", result.part):
+        if result.status == "fail" and report.error:  # the run ended before the failure was placed
             result.status = "xfail"
+        elif result.status == "fail":
+            _accept_known_parts(result, known[result.id])
         elif result.status == "pass" and not options.case:  # one case that passes shows no mend
             mended.append(result.id)
     if mended:
@@ -71,6 +73,19 @@ def _accept_known_failures(report: TargetReport, before: TargetReport, options: 
             f"Failed in the baseline and now passes: {', '.join(mended)}. "
             "Write the baseline again with --json, or it will go on accepting the failure."
         )
+
+
+def _accept_known_parts(result: Result, old: Result) -> None:
+    """Make the failure an xfail, unless it shows in a part that the baseline does not have. Then describe that one."""
+    known = {in_any_layer(one.part) for one in (old, *old.elsewhere)}
+    if old.part and in_any_layer(result.part) not in known:
+        return
+    new = [other for other in result.elsewhere if in_any_layer(other.part) not in known | {in_any_layer(result.part)}]
+    if not new:
+        result.status = "xfail"
+        return
+    others = [replace(result, elsewhere=[]), *(other for other in result.elsewhere if other is not new[0])]
+    vars(result).update(vars(replace(new[0], cases=result.cases, arguments=result.arguments, elsewhere=others)))
 
 
 def _fail_lost_passes(report: TargetReport, before: TargetReport, options: Options) -> None:

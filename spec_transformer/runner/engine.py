@@ -10,7 +10,7 @@ from ..checks import REGISTRY, Check
 from ..data.case import Case
 from ..data.catalogue import CATALOGUE, select
 from ..data.request import Options
-from ..data.results import Result
+from ..data.results import Result, in_any_layer
 from ..data.text import first_line
 from ..diagnose.causes import explain
 from ..diagnose.failure import Failure
@@ -25,7 +25,7 @@ from ..subject.accelerator import DeviceLost, guarded
 from ..subject.code import source
 from ..subject.modules import type_name
 
-Progress = Callable[[str], None]
+Progress = Callable[[str | Result], None]  # is told each step as it starts, and each result as it is first known
 DEEP_FACTOR = 3  # on the number of cases of a check that limits them
 
 
@@ -50,6 +50,7 @@ class Engine:
         self.subject, self.options, self.progress = subject, options, progress
         self.failures: dict[str, Failure] = {}  # by id
         self.lost: DeviceLost | None = None  # what ended the run early
+        self.notes: list[str] = []
         self.refusals: dict[str, Case] = {}  # the first case for each of the target's exceptions
 
     def run(self) -> list[Result]:
@@ -62,13 +63,21 @@ class Engine:
                 self.failures.pop(id, None)
                 results[id] = Result(id, "error", reason="Did not finish.")
                 break
+            failure = self.failures.get(id)
+            self.progress(self._described(results[id], failure, failure) if failure else results[id])
         for id, headline in fold(self.failures).items():
             if headline == id and not self.lost:
                 self.progress(f"{id}: finding the cause")
                 # The failure stands, even if no more can be said about it.
-                with self._on_device(), suppress(Exception):
-                    self._diagnose(id)
+                with self._on_device():
+                    try:
+                        self._diagnose(id)
+                    except Exception as error:
+                        self.notes.append(f"The cause of {id} is not known, since {internal_error(error)}.")
             results[id] = self._described(results[id], self.failures[id], self.failures[headline])
+        for id in self.failures if not self.lost else ():
+            with self._on_device():
+                results[id].elsewhere = list(self._other_failures(id))
         return list(results.values())
 
     @contextmanager
@@ -126,6 +135,8 @@ class Engine:
     def _trials(self, check: Check) -> Iterator[tuple[Subject, Case]]:
         """The first case runs once for each way: each mask, route or schedule. Later ones take the ways in turn."""
         for part in check.on(self.subject) if check.on else [self.subject]:
+            if check.on and in_any_layer(part.path) in self.subject.set_aside:
+                continue
             cases, ways = self._cases(check), len(check.ways(part))
             if check.structural:
                 cases = [replace(part.probe, option=cases[0].option)]
@@ -150,6 +161,28 @@ class Engine:
         failure.violation.part = locate(failure)
         if not failure.check.on:
             explain(failure)
+
+    def _other_failures(self, id: str) -> Iterator[Result]:
+        """The parts in which a check that goes part by part also fails, found by setting aside each that has.
+
+        Without them, a fault that a baseline knows would hide a new one in a later part.
+        """
+        failure, set_aside = self.failures[id], self.subject.set_aside
+        part = failure.violation.part or failure.subject.path
+        try:
+            while (failure.check.structural or failure.check.on) and in_any_layer(part):
+                set_aside.update(map(in_any_layer, {part, failure.subject.path} - {""}))
+                again = Engine(self.subject, self.options, lambda step: None)
+                again._outcome(failure.check)
+                if id not in again.failures:
+                    return
+                failure = again.failures[id]
+                part = failure.violation.part = locate(failure)
+                if not part or in_any_layer(part) in set_aside:
+                    return
+                yield again._described(Result(id, "fail"), failure, failure)
+        finally:
+            set_aside.clear()
 
     def _described(self, result: Result, failure: Failure, headline: Failure) -> Result:
         """A follower is placed where its headline is."""

@@ -45,8 +45,8 @@ class Plan:
         replay = replay_call if self.live else replay_command
         baseline_path = self.baseline.path if self.baseline and self._in_baseline(report.target) else None
         for result in report.results:
-            if result.file:
-                result.file = portable(result.file)
+            for placed in (result, *result.elsewhere):
+                placed.file = portable(placed.file) if placed.file else ""
             if result.status in ("fail", "error"):
                 result.replay = replay(target, result, self.options, baseline_path)
         return report

@@ -100,19 +100,22 @@ class Pool:
         """Call a function of the job module on behalf of the target `name`."""
         may_download = name.startswith("hf:")
         timeout = self._timeout or (LONG_TIMEOUT if patient or may_download else TIMEOUT)
-        step = ""
+        step, reached = "", []
 
-        def on_step(text: str) -> None:
+        def on_step(event: str | Result) -> None:
             nonlocal step
-            step = text
-            self._progress(f"{name}   {step}")
+            if isinstance(event, Result):
+                reached.append(event)
+            else:
+                step = event
+                self._progress(f"{name}   {step}")
 
         on_step("loading")
         with self._borrow() as worker:
             try:
                 return worker.call(f"{JOB}:{function}", *arguments, timeout=timeout, on_event=on_step)
             except WorkerLost as lost:
-                raise Unfinished(_report_of_loss(name, lost, step)) from lost
+                raise Unfinished(_report_of_loss(name, lost, step, reached)) from lost
             except NoVerdict as error:
                 raise Unfinished(TargetReport(name, error=str(error))) from error
 
@@ -136,8 +139,8 @@ class Pool:
                 self._idle.append(worker)
 
 
-def _report_of_loss(name: str, lost: WorkerLost, step: str) -> TargetReport:
-    """Say what ended the worker, at which step, and on which line of the user's code."""
+def _report_of_loss(name: str, lost: WorkerLost, step: str, reached: list[Result]) -> TargetReport:
+    """Say what ended the worker, at which step, and on which line of the user's code. Earlier results stand."""
     importing = any(Path(frame.file).parent == LOADER for frame in lost.frames)
     when = " while it was being imported" if importing else f" during {step}"
     advice = ""
@@ -145,7 +148,7 @@ def _report_of_loss(name: str, lost: WorkerLost, step: str) -> TargetReport:
         advice = f"{load.GUARD} {lost.advice}"
     elif isinstance(lost, OutOfMemory):
         advice = "Build it smaller, or see --max-memory."
-    report = TargetReport(name, error=lost.describe("The target", when + _users_line(lost), advice))
+    report = TargetReport(name, results=reached, error=lost.describe("The target", when + _users_line(lost), advice))
     if step in CATALOGUE and not importing:
         report.results.append(Result(step, "error", reason="Did not finish."))
     return report

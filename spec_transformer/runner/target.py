@@ -118,6 +118,7 @@ class _Run:
         results = engine.run()
         if limits := [f"{case}: {error[:100]}" for error, case in engine.refusals.items()]:
             prepared.subject.profile.note("refuses", "; ".join(limits[:2]), "probed")
+        prepared.notes += engine.notes
         yield from results
         if engine.lost:
             raise engine.lost
@@ -129,7 +130,12 @@ class _Run:
     def _add_flipped(self, report: TargetReport, flag: str, value: bool) -> None:
         """A flag that the target refuses, alone or with some input, is a limit. The reader is told."""
         target, options = flipped_request(self.target, self.options, flag, value)
-        run = _Run(target, options, lambda step: self.progress(f"{flag}={value}: {step}"), self.live, self.threads)
+
+        def progress(step: str | Result) -> None:
+            if isinstance(step, str):
+                self.progress(f"{flag}={value}: {step}")
+
+        run = _Run(target, options, progress, self.live, self.threads)
         others: dict[str, Result] = {}
         with suppress(NoVerdict, Refused):
             others = {result.id: result for result in run._results(run._prepared())}

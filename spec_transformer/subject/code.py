@@ -1,9 +1,22 @@
-"""What can be read off a target's code without running it."""
+"""Where a target's code lies, and what can be read off it without running it."""
 
+import contextlib
 import inspect
+import os
+import re
+import traceback
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from types import CodeType
 from typing import Any
+
+import torch
+
+NOT_THE_TARGETS = (
+    f"{Path(torch.__file__).parent}{os.sep}",
+    f"{Path(__file__).parents[1]}{os.sep}",
+    contextlib.__file__,
+)
 
 
 def source(obj: Any) -> tuple[str, int]:
@@ -11,6 +24,16 @@ def source(obj: Any) -> tuple[str, int]:
     function = obj if inspect.isroutine(obj) else getattr(obj, "forward", type(obj).__call__)
     code = next(code_objects(function), None)
     return (code.co_filename, code.co_firstlineno) if code else ("", 0)
+
+
+def raised_at(error: BaseException) -> str:
+    """Such as ` (model.py:12: assert width % 64 == 0)`: the innermost line outside torch and this package."""
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if not frame.filename.startswith(("<", *NOT_THE_TARGETS))]
+    if not own:
+        return ""
+    file = re.split(r"(?:site|dist)-packages.", own[-1].filename)[-1].removeprefix(f"{Path.cwd()}{os.sep}")
+    return f" ({file}:{own[-1].lineno}: {own[-1].line})" if own[-1].line else f" ({file}:{own[-1].lineno})"
 
 
 def code_objects(function: Any) -> Iterator[CodeType]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from ..data.text import first_line
+from ..data.text import described
 from .nested import tensors_in
 
 
@@ -43,5 +43,4 @@ def refusals() -> Iterator[None]:
     except (Refused, MemoryError):
         raise
     except Exception as error:
-        name, message = type(error).__name__, first_line(error, 300)
-        raise Refused(f"{name}: {message}" if message else name) from error
+        raise Refused(described(error)) from error

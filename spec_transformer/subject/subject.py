@@ -101,6 +101,7 @@ class Subject:
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     path: str = ""  # where it lies in the target, if it is a part
     contexts: tuple[Context, ...] = ()  # entered around each call
+    set_aside: set[str] = field(default_factory=set)  # parts that the check in hand has failed already
     memo: dict[Any, Any] = field(default_factory=dict, init=False)
 
     # What it is

@@ -8,6 +8,7 @@ import torch
 from ...data.case import Case
 from ...data.profile import Origin, Profile
 from ...subject import Misshapen, Refused, Stream, Subject
+from ...subject.code import raised_at
 from ...subject.convention import Convention
 from ...subject.layouts import Layout
 from ..construct import Built
@@ -25,7 +26,7 @@ class Uncallable(Exception):
 
     def __init__(self, draft: "Draft") -> None:
         first = draft.errors[0] if draft.errors else Refused("it returns nothing that depends on position")
-        super().__init__(str(first))
+        super().__init__(f"{first}{raised_at(first.__cause__ or first)}")
         self.misshapen = isinstance(first, Misshapen)
         self.undefined = isinstance(first.__cause__, NameError)
         self.kind = draft.kind

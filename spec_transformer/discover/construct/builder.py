@@ -50,9 +50,12 @@ class Builder:
             values |= self.arguments
             self.offered.update(self.arguments)
         if missing := [p.name for p in parameters if p.required and p.name not in values]:
-            raise NoVerdict(
-                f"no value is known for {type_name(maker)}'s `{missing[0]}`. Give one with --arg {missing[0]}=VALUE."
+            names, options = (
+                ", ".join(f"`{name}`" for name in missing),
+                " ".join(f"--arg {name}=VALUE" for name in missing),
             )
+            give = "Give one" if len(missing) == 1 else "Give them"
+            raise NoVerdict(f"no value is known for {type_name(maker)}'s {names}. {give} with {options}.")
         made = self._call(maker, values)
         self._calls[id(made)] = made, maker, values
         return made

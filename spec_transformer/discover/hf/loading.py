@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from difflib import get_close_matches
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from .shrink import RULES, merged, small_fields
 from .tasks import TASKS, choose_task
 
 IMPLEMENTATIONS = ("attn_implementation", "experts_implementation")
+RATE_LIMIT = "the hub answered 429, too many requests. Wait, set HF_TOKEN for a higher limit, or name a local folder."
 LONGEST_GIST = 300  # characters of the library's error that are passed on
 
 
@@ -70,6 +72,8 @@ def _saved_config(transformers: Any, name: str, options: Options) -> Any:
             raise NoVerdict(
                 f"hf:{name} needs the code in its own repository. Read it, then allow it with --trust-remote-code."
             ) from None
+        if _is_rate_limit(error):
+            raise NoVerdict(f"hf:{name} could not be read: {RATE_LIMIT}") from None
         near_types = get_close_matches(name, transformers.CONFIG_MAPPING.keys(), n=1) or ["llama"]
         raise NoVerdict(
             f"no config could be read for hf:{name}: {_gist(error)}. Give a folder, a hub id that you can reach, or "
@@ -126,6 +130,15 @@ def _literal(value: Any) -> str:
     return re.sub(r"(?<![\w'\"])inf(?![\w'\"])", "1e999", repr(value))
 
 
+def _is_rate_limit(error: BaseException | None) -> bool:
+    """Whether the hub answered 429. transformers wraps that in errors about connections and missing files."""
+    while error is not None:
+        if getattr(getattr(error, "response", None), "status_code", None) == HTTPStatus.TOO_MANY_REQUESTS:
+            return True
+        error = error.__cause__ or error.__context__
+    return False
+
+
 def _gist(error: Exception) -> str:
     message = " ".join(str(error).split())[:LONGEST_GIST]
     return f"{type(error).__name__}: {message.rstrip('.')}"
@@ -138,6 +151,8 @@ def _explaining_errors(name: str) -> Iterator[None]:
     except NoVerdict as error:
         raise NoVerdict(f"hf:{name}: {error}") from None
     except Exception as error:
+        if _is_rate_limit(error):
+            raise NoVerdict(f"hf:{name} could not be loaded: {RATE_LIMIT}") from error
         raise NoVerdict(
             f"hf:{name} could not be built: {_gist(error)}. Set the config field at fault with --arg FIELD=VALUE."
         ) from error
