@@ -78,6 +78,20 @@ def failures(record_property):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
+def test_compiled_flex_attention_conforms(dtype, failures):
+    torch.compiler.reset()
+    compiled = kernels.flex(torch.compile(flex_attention))
+
+    def attention(q, k, v, is_causal=False):
+        if q.size(-1) != HEAD_WIDTH:
+            raise ValueError("each head size would be compiled anew")
+        return compiled(q, k, v, is_causal)
+
+    with torch._dynamo.config.patch(cache_size_limit=256):
+        assert failures(attention, dtype=dtype) == {}
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("target", REFERENCE)
 def test_the_reference_conforms(target, dtype, failures):
     assert failures(target, dtype=dtype) == {}
@@ -147,20 +161,6 @@ def test_each_backend_conforms(name, dtype, failures):
     faulty = name == "sdpa-cudnn" and subprocess.run([sys.executable, CUDNN_FAULT]).returncode == 0
     expected = {"numerics.layout": "fail"} if faulty else {}
     assert failures(maskless_attention if name == "sdpa-flash" else attention, dtype=dtype) == expected
-
-
-@pytest.mark.parametrize("dtype", DTYPES)
-def test_compiled_flex_attention_conforms(dtype, failures):
-    torch.compiler.reset()
-    compiled = kernels.flex(torch.compile(flex_attention))
-
-    def attention(q, k, v, is_causal=False):
-        if q.size(-1) != HEAD_WIDTH:
-            raise ValueError("each head size would be compiled anew")
-        return compiled(q, k, v, is_causal)
-
-    with torch._dynamo.config.patch(cache_size_limit=256):
-        assert failures(attention, dtype=dtype) == {}
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
