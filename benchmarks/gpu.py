@@ -15,7 +15,9 @@ ROOT = Path(__file__).parents[1]
 HAS_CUDA = "import sys, torch; sys.exit(not torch.cuda.is_available())"
 # Each step's arguments to `python -m`. The sweep states its lengths, or compiling would use up its time budget.
 STEPS = {
-    "tests": "pytest -n 10 --maxschedchunk 1 tests/test_gpu.py -o junit_family=xunit1 --junitxml {out}/bench-gpu-tests.xml",
+    "tests": (
+        "pytest -n 10 --maxschedchunk 1 tests/test_gpu.py -o junit_family=xunit1 --junitxml {out}/bench-gpu-tests.xml"
+    ),
     "sweep": (
         "spec_transformer bench --device cuda --dtype bfloat16 --lengths 512,1k,2k,4k,8k,16k,32k,64k "
         "--json {out}/bench-gpu.json --html {out}/bench-gpu.html "

@@ -12,7 +12,7 @@ from command import run
 from imported import forget_project_modules
 
 from spec_transformer import NoVerdict, check, load
-from spec_transformer.discover.load import forgetting_imports, landlock
+from spec_transformer.discover.load import RECORD, forgetting_imports, landlock
 
 PRECIOUS = {"out/best.pt": "a week of training", "run.log": "the last run"}
 IMPORTS = "import logging, os, pathlib, shutil, sqlite3, subprocess, sys\nimport numpy, torch\nfrom torch import nn\n"
@@ -81,6 +81,17 @@ NEEDED = {
     "an environment variable": "os.environ['SIZE'] = '1'\nX = int(os.getenv('SIZE'))",
     "a patch": "nn.Module.one = 1\nX = nn.Linear.one",
     "a patch in a function": "def apply():\n    nn.Module.one = int('1')\napply()\nX = nn.Linear.one",
+    "an override by exec": "N = 0\nexec('N = 1')\ndef X(): return N",
+    "an override by globals()": "N = 0\nN = 2\nfor key in 'N':\n    globals()[key] = 1\nM = N\nX = M",
+    "a constructor that sets": (
+        "class Data:\n    def __init__(self, c): self.c = c; self.c['n'] = 1\nC = {}\ndata = Data(C)\nX = C['n']"
+    ),
+    "a method": "class V(list):\n    def see(self): self.append(0)\nv = V()\nids = v.see()\nX = len(v)",
+    "an accessor": "T = {}\ndef table(): return T\ndef X(): return table()['a']\nt = table()\nt['a'] = 1",
+    "a list of parts": "T = {'a': {}}\nparts = [p for p in T.values()]\nfor p in parts: p['b'] = 1\nX = len(T['a'])",
+    "a defaultdict": "from collections import defaultdict\nids = defaultdict(int)\ndata = [ids['a']]\nX = len(ids)",
+    "a patch in a loop": "for cls in (nn.Linear, nn.Embedding):\n    cls.one = 1\nX = nn.Linear.one",
+    "a seed": "import random\nrandom.seed(3)\nX = int(random.random() == random.Random(3).random())",
     "what it wrote": "def f():\n    torch.save(1, 'out/best.pt')\n    return torch.load('out/best.pt')\nX = f()",
 }
 UNNEEDED = {
@@ -91,6 +102,10 @@ UNNEEDED = {
     "a report on the target": "print(X, open('input.txt'))",
     "a tracker that is given the target": "import not_installed\nnot_installed.init(config=X)",
     "a local of the same name": "n = open('input.txt')\ndef X():\n    n = 1\n    return [n for n in [n]][0]",
+    "a model that is only given the config": "class Big:\n    def __init__(self, c): sys.exit()\nbig = Big(X)",
+    "a sample of its text": (
+        "class M:\n    n = 1\n    def generate(self): sys.exit()\nm = M()\nprint(m.generate().tolist())\nX = m.n"
+    ),
     "a logger's other lines": "log = logging.getLogger()\nlog.info(open('input.txt'))\ndef X(): return log and 1",
     "a program that sets a flag": f"def main():\n    torch.backends.cudnn.benchmark = True\n    {NEVER}main()",
 }
@@ -104,6 +119,7 @@ def test_what_the_target_depends_on_is_run(kind):
 @pytest.mark.parametrize("kind", UNNEEDED)
 def test_the_rest_is_not(kind):
     assert value(f"X = 1\n{UNNEEDED[kind]}") == 1
+    assert RECORD.notes == []
 
 
 REGISTRY = "class Registry(dict):\n    def register(self, f): self['a'] = f\nMODELS = Registry()\n"
@@ -121,6 +137,18 @@ ACROSS_MODULES = {
     "a call that sets": (
         "from util import X, go\ngo()",
         {"util": "N = 0\ndef X(): return N\ndef go():\n    global N\n    N = 1"},
+    ),
+    "a function that sets its argument": (
+        "from util import fill\nC = {}\nrest = fill(C)\nX = C['n']",
+        {"util": "def fill(config): config['n'] = 1"},
+    ),
+    "a shared config": (
+        "from util import X, get_config\nconfig = get_config()\nconfig['n'] = 1",
+        {"util": "C = {}\ndef get_config(): return C\ndef X(): return C['n']"},
+    ),
+    "modules that are found by name": (
+        "import importlib, util\nimportlib.import_module('plugin')\nX = util.TABLE['a']",
+        {"util": "TABLE = {}", "plugin": "from util import TABLE\nTABLE['a'] = 1"},
     ),
     "a cycle": ("from util import X\nONE = int('1')", {"util": "import script\ndef X(): return script.ONE"}),
     "a folder that it adds": ("sys.path.append('lib')\nfrom far import X", {"lib__far": f"{NEVER}X = 1"}),
@@ -250,9 +278,12 @@ def test_a_missing_module_stops_only_the_code_that_uses_it(method, verdict):
     assert "needs the module 'not_installed', which is not installed (script.py:4)" in (report.error or report.notes[0])
 
 
-def test_weights_that_could_not_be_loaded_are_not_passed_as_pretrained():
-    source = NORM + "def restore(net): net.load_state_dict(torch.load('gone.pt'))\nmodel = Norm(8)\nrestore(model)\n"
-    assert "could not be run: FileNotFoundError" in checked(source, "model").notes[0]
+@pytest.mark.parametrize(
+    "restore", ["def restore(net): net.load_state_dict(torch.load('gone.pt'))", "from not_installed import restore"]
+)
+def test_weights_that_could_not_be_loaded_are_not_passed_as_pretrained(restore):
+    source = NORM + f"{restore}\nmodel = Norm(8)\nrestore(model)\n"
+    assert "could not be run" in checked(source, "model").notes[0]
     assert "script.py:8 may change the target" in checked(source, "model", pretrained=True).error
 
 
@@ -314,10 +345,15 @@ def test_the_commands_of_a_notebook_are_passed_over(line):
     assert value(f"{line}\nX = (5\n% 4)\n") == 1
 
 
+def test_commands_that_bind_names_are_followed():
+    assert value("%time A = 1\n%env SIZE=2\n%run util.py\nX = A + int(os.getenv('SIZE')) + B", util="B = 4") == 7
+
+
 def test_a_notebook_is_a_target():
     cells = [
         ("markdown", "Notes"),
         ("code", "%%bash\nrm -rf out"),
+        ("code", "def unfinished(:"),
         ("code", IMPORTS),
         ("code", "%%time\n" + FAULTY_NORM),
     ]

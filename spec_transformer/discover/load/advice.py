@@ -32,6 +32,8 @@ def advising(source: str) -> Iterator[None]:
         raise NoVerdict(f"Cannot import {source}: {error.msg} ({error.filename}:{error.lineno}).") from error
     except Exception as error:
         hint = "" if isinstance(error, ImportError | NameError) else f" {GUARD}"
+        if isinstance(error, FileNotFoundError):
+            hint += " A statement that only makes this file is not run."
         if "Permission denied" in str(error):
             hint = f" {DENIED}"
         raise NoVerdict(f"Importing {source} raised {type(error).__name__}: {error}{place(error)}.{hint}") from error

@@ -50,12 +50,14 @@ class UsersLoader(machinery.SourceFileLoader):
             except (SyntaxError, UnicodeDecodeError) as error:
                 raise NoVerdict(f"Python cannot decode {file}: {error}. Save it as UTF-8.") from None
         try:
-            source = code_of_notebook(data)
+            source, unfinished = code_of_notebook(data)
         except (ValueError, KeyError, TypeError) as error:
             raise NoVerdict(f"{file} is no notebook ({type(error).__name__}: {error}). Save it again.") from None
         linecache.cache[self.path] = (len(source), None, source.splitlines(keepends=True), self.path)
         RECORD.rewritten = True
         RECORD.note(f"The lines of {file} are counted through its code cells.")
+        for number in unfinished:
+            RECORD.note(f"Code cell {number} of {file} has a syntax error, and was left out.")
         return source
 
 

@@ -11,17 +11,19 @@ import importlib
 import importlib.util
 import sys
 import traceback
+from collections.abc import Iterator
 from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
+from ...data.names import says
 from ...data.text import first_line
 from .advice import location, not_installed
 from .packages import Imports, is_installed_package, is_project_package
 from .patches import REMEMBER, Remembering, remember
 from .record import RECORD
 from .slicing import Program, Slice
-from .statements import Statement, effects_of_calling, imported_names, importing, statements_of
+from .statements import Statement, changes_its_arguments, effects_of_calling, imported_names, importing, statements_of
 from .training import Training, stopping_training
 from .variables import path_of
 from .writes import diverting_writes
@@ -138,8 +140,11 @@ class Execution:
         for statement in self.program.statements:
             effects = statement.effects
             for_effect = isinstance(statement.node, ast.Import) and not statement.binds & read
-            if (effects.patches or effects.registers or for_effect) and not effects.trains:
+            if (effects.patches or effects.registers or effects.sets_defaults or for_effect) and not effects.trains:
                 self._attempt(self.program.slice_from(statement, called=True), statement)
+                if isinstance(statement.node, ast.Assign) and isinstance(statement.node.value, ast.Name):
+                    # What it has put there may be filled in later.
+                    self._attempt(self.program.slice_for(statement.node.value.id, called=True), statement)
                 if statement.node in self.done and self._names_a_library(effects.registers):
                     RECORD.registered = True
 
@@ -155,6 +160,12 @@ class Execution:
                 self.nodes[at : at + 1] = [importing(star, ast.alias(name)) for name in other.public_names()]
         if stars:
             self.program, self.imported = Program(statements_of(self.nodes)), imported_names(self.nodes)
+        for statement in self.program.statements:
+            for callee, given in statement.effects.lent.items():
+                if any(
+                    changes_its_arguments(node) for _, node in self._defined_elsewhere(callee.split("."), statement)
+                ):
+                    self.program.add_guess(statement, given)
         others = [one for one in self.program.statements if not (one.effects.patches or one.effects.registers)]
         patching = list(filter(self._calls_a_patching_function, others))
         for statement in patching:
@@ -171,21 +182,19 @@ class Execution:
         node = statement.node
         calls = [node.value] if isinstance(node, ast.Expr) else getattr(node, "decorator_list", [])
         for call in calls:
-            path = path_of(call.func if isinstance(call, ast.Call) else call)
-            for source in self.program.writers(path[0], statement.index) if path else []:
-                other = self._project_module(source.node)
-                name = path[-1] if len(path) > 1 or other is None else source.imports[0].names[0].name
-                if other and other.function_has_effects(name):
-                    return True
+            for other, function in self._defined_elsewhere(path_of(getattr(call, "func", call)), statement):
+                if isinstance(function, ast.FunctionDef):
+                    effects = effects_of_calling(function, other.imported)
+                    if (effects.patches or effects.registers or effects.changes) and not effects.trains:
+                        return True
         return False
 
-    def function_has_effects(self, name: str) -> bool:
-        """Whether the name is that of a function or an object here whose call changes global objects."""
-        for statement in self.program.binders.get(name, []):
-            if isinstance(statement.node, ast.FunctionDef):
-                effects = effects_of_calling(statement.node, self.imported)
-                return bool(effects.patches or effects.registers or effects.changes) and not effects.trains
-        return False
+    def _defined_elsewhere(self, path: list[str], reader: Statement) -> Iterator[tuple["Execution", ast.stmt]]:
+        """The statements in another of the project's modules that define `name` or `module.name`, with that module."""
+        for source in self.program.writers(path[0], reader.index) if path else []:
+            if other := self._project_module(source.node):
+                name = path[-1] if len(path) > 1 else source.imports[0].names[0].name
+                yield from ((other, statement.node) for statement in other.program.binders.get(name, []))
 
     # Running statements
 
@@ -199,9 +208,10 @@ class Execution:
         except (Exception, SystemExit) as error:
             self._note_failure(statement, error)
 
-    def _note_failure(self, statement: Statement, error: BaseException) -> None:
+    def _note_failure(self, statement: Statement, error: BaseException, matters: bool = False) -> None:
+        """A missing module is worth a note only where the statement is known to matter."""
         self.failed.add(statement.node)
-        if not isinstance(error, ModuleNotFoundError):
+        if matters or not isinstance(error, ModuleNotFoundError):
             where = location(self.file, statement.node.lineno)
             note = f"{where} may change the target, and could not be run: {type(error).__name__}: {first_line(error)}."
             RECORD.note(note)
@@ -223,7 +233,7 @@ class Execution:
                     self._execute(statement, statement in called)
                 except (Exception, SystemExit) as error:
                     for guess in served:
-                        self._note_failure(guess, error)
+                        self._note_failure(guess, error, self._may_change_an_instance(guess, wanted))
         for statement in called:
             if statement.node in self.done and statement.node not in self.completed:
                 self.completed.add(statement.node)
@@ -249,7 +259,8 @@ class Execution:
     def _guesses(self, wanted: Slice) -> dict[Statement, Slice]:
         """The statements that may change what is required, unless they need a library that nothing else does.
 
-        A definition is among them for its decorator, which may put it in a registry. That may need any library.
+        That spares a tracker which is only handed the settings. Any library is imported for a statement that is given a
+        model, and for a definition, which is here because its decorator may put it in a registry.
         """
         guesses: dict[Statement, Slice] = {}
         pending = list(wanted.guessed - wanted.required)
@@ -258,12 +269,16 @@ class Execution:
             if statement in guesses or statement.node in self.done or statement.node in self.failed:
                 continue
             its = self.program.slice_from(statement, called=True)
-            if statement.defines or not self.imports.load_a_library(
-                its.required - wanted.required, besides=wanted.required
-            ):
+            matters = statement.defines or self._may_change_an_instance(statement, wanted)
+            if matters or not self.imports.load_a_library(its.required - wanted.required, besides=wanted.required):
                 guesses[statement] = its
                 pending += its.guessed
         return guesses
+
+    def _may_change_an_instance(self, statement: Statement, wanted: Slice) -> bool:
+        made = [other for other in wanted.required if isinstance(other.node, ast.Assign) and other.calls]
+        names = {name for other in made for name in other.binds} & statement.effects.may_change
+        return not all(says("settings", name) for name in names)
 
     def _execute(self, statement: Statement, called: bool) -> None:
         node = statement.node
@@ -279,7 +294,8 @@ class Execution:
                 self._show_values_before(statement.index)
                 try:
                     self._evaluate(statement, called)
-                    self.done[node] = {name: self.scope.get(name, UNBOUND) for name in statement.binds}
+                    self.done[node] = {}
+                    self._keep_values(statement)
                 finally:
                     self._show_values_before(self.program.end)
         finally:
@@ -321,12 +337,19 @@ class Execution:
                 raise RuntimeError(f"{where} trains a model, which is not done here") from None
             RECORD.note(f"The training at {where} was not run.")
 
+    def _keep_values(self, statement: Statement) -> None:
+        """Note what each name that several statements bind now holds, as the work of the last of them that has run."""
+        for name in self.program.rebound:
+            ran = [one for one in self.program.binders[name] if one.node in self.done and one.index <= statement.index]
+            if ran:
+                self.done[ran[-1].node][name] = self.scope.get(name, UNBOUND)
+
     def _show_values_before(self, index: int) -> None:
         """Statements may run out of order. Give each name that several bind the value that it has at this place."""
         for name in self.program.rebound:
             ran = [binder for binder in self.program.binders[name] if binder.node in self.done]
             earlier = [binder for binder in ran if binder.index < index]
-            value = self.done[earlier[-1].node][name] if earlier else UNBOUND
+            value = self.done[earlier[-1].node].get(name, self.scope.get(name, UNBOUND)) if earlier else UNBOUND
             if value is not UNBOUND:
                 self.scope[name] = value
             elif ran:

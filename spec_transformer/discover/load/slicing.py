@@ -1,6 +1,7 @@
 """Which of a module's top-level statements a name depends on."""
 
 import builtins
+from bisect import insort
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -30,7 +31,7 @@ class Program:
                 self._writers[name].append(statement)
             for name in statement.binds:
                 self.binders[name].append(statement)
-        self.rebound = [name for name, binders in self.binders.items() if len(binders) > 1]
+        self.rebound = [name for name, binders in self.binders.items() if len(binders) > 1 and name != ANY_NAME]
 
     def writers(self, name: str, before: int) -> list[Statement]:
         """The statements that the name's value depends on, when that with the index `before` starts."""
@@ -40,9 +41,23 @@ class Program:
                 found.append(statement)
                 if name in statement.binds and statement.always_binds:
                     break
-        if not (self.binders.get(name) or hasattr(builtins, name) or name.startswith("__")):
-            found += [statement for statement in self.binders.get(ANY_NAME, []) if statement.index < before]
+        for statement in self.binders.get(ANY_NAME, []):
+            if statement.index < before and self._may_bind(statement, name, found):
+                found.append(statement)
         return found
+
+    def _may_bind(self, statement: Statement, name: str, others: list[Statement]) -> bool:
+        """Whether a statement that binds names unseen may bind this one. A star import binds only unknown ones."""
+        if not others:
+            return not (self.binders.get(name) or hasattr(builtins, name) or name.startswith("__"))
+        first = min(others, key=lambda other: other.index)
+        return statement.effects.binds_any and first.index < statement.index and not (first.imports or first.defines)
+
+    def add_guess(self, statement: Statement, names: set[str]) -> None:
+        """Note that the statement may change these objects too."""
+        for name in names - statement.effects.may_change:
+            statement.effects.may_change.add(name)
+            insort(self._writers[name], statement, key=lambda writer: writer.index)
 
     def slice_for(self, name: str, called: bool) -> Slice:
         """What gives the name its final value. With `called`, also what its functions read when they are called."""
@@ -93,9 +108,10 @@ class Program:
         required = []
         for statement in self.writers(name, before):
             creates = name in statement.binds and statement.always_binds
+            only_unseen = ANY_NAME in statement.binds and not self.binders.get(name)
             if statement.effects.trains and not creates:
                 found.training.add(statement)
-            elif statement.binds & {name, ANY_NAME} or name in statement.effects.changes:
+            elif name in statement.binds | statement.effects.changes or only_unseen:
                 required.append(statement)
             else:
                 found.guessed.add(statement)

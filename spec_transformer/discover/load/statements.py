@@ -2,11 +2,14 @@
 
 import ast
 import copy
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from types import CodeType
+from typing import cast
 
-from .effects import Effects, effects_of
+from ...data.names import says
+from .effects import Effects, accessor_of, effects_of, note_shared_change, roots_of
 from .variables import DEFINITIONS, FUNCTIONS, body_of, bound, bound_by, declared_global, path_of, running, used
 
 IMPORTS = (ast.Import, ast.ImportFrom)
@@ -46,14 +49,21 @@ def statements_of(nodes: list[ast.stmt]) -> list[Statement]:
     imported = imported_names(nodes)
     statements = [_statement(node, index, imported) for index, node in enumerate(nodes)]
     functions = {node.name: node for node in running(nodes, into_classes=False) if isinstance(node, ast.FunctionDef)}
-    parts = _parts_of_objects(nodes, imported)
+    definitions = {node.name: node for node in nodes if isinstance(node, DEFINITIONS)}
+    constants: set[str] = set()
     for statement in statements:
         effects = statement.effects
         for function in _functions_run(effects, functions):
             _add_effects_of(function, statement, imported)
-        for changed in (effects.changes, effects.may_change):
-            for name in list(changed):
-                changed.update(_owners(name, parts))
+        for callee in effects.lent.keys() & definitions.keys():
+            if changes_its_arguments(definitions[callee]):
+                effects.may_change |= effects.lent[callee]
+        if effects.binds_any and not statement.defines:
+            statement.binds.add(ANY_NAME)
+            statement.reads |= constants  # which it may look at, and may replace
+        elif isinstance(statement.node, ast.Assign | ast.AnnAssign) and not (statement.calls or statement.reads):
+            constants |= statement.binds
+    _add_indirect_changes(statements, imported)
     return statements
 
 
@@ -87,6 +97,10 @@ def imported_names(nodes: list[ast.stmt] | list[ast.AST]) -> set[str]:
             calls = any(isinstance(part, ast.Call) for part in ast.walk(node.value))
             if not calls and names.intersection(path_of(node.value)[:1]):
                 names |= bound([node])
+        elif (
+            isinstance(node, ast.For) and isinstance(node.iter, ast.Tuple | ast.List) and names & roots_of([node.iter])
+        ):
+            names |= bound([node.target])
     return names
 
 
@@ -94,8 +108,6 @@ def _statement(node: ast.stmt, index: int, imported: set[str]) -> Statement:
     reads, reads_later = used(node)
     evaluated = list(running([node]))
     binds = bound([node])
-    if not isinstance(node, DEFINITIONS) and reads & {"exec", "globals", "locals"}:
-        binds.add(ANY_NAME)
     calls = any(_is_call(part) for part in evaluated)
     imports = [part for part in evaluated if isinstance(part, IMPORTS)]
     effects = effects_of([node], imported)
@@ -145,22 +157,59 @@ def _add_effects_of(function: ast.FunctionDef, statement: Statement, imported: s
     effects.may_change |= added.changes | added.may_change
     effects.patches |= added.patches
     effects.registers |= added.registers
+    effects.binds_any |= added.binds_any and "globals" in used(function)[1]
     effects.trains |= added.trains
 
 
-def _parts_of_objects(nodes: list[ast.stmt], imported: set[str]) -> dict[str, str]:
-    """For `head = model.head` or `group = parser.add_argument_group()`, the name of the whole by that of the part."""
-    parts = {}
-    for node in running(nodes, into_classes=False):
-        if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):
-            for root in {*path_of(node.value)[:1]} - imported:
-                parts[node.targets[0].id] = root
-    return parts
+def changes_its_arguments(definition: ast.AST) -> bool:
+    """Whether a function, or a class's constructor, may change an object that it is given."""
+    if isinstance(definition, ast.ClassDef):
+        constructors = [node for node in definition.body if getattr(node, "name", "") == "__init__"]
+        return any(map(changes_its_arguments, constructors))
+    if not isinstance(definition, ast.FunctionDef):
+        return False
+    parameters = {argument.arg for argument in ast.walk(definition.args) if isinstance(argument, ast.arg)} - {"self"}
+    effects = effects_of(definition.body, imported=())
+    assignments = [node for node in running(definition.body) if isinstance(node, ast.Assign)]
+    kept = {ast.unparse(node.targets[0]) for node in assignments if roots_of([node.value]) & parameters}
+    for target in (ast.unparse(target) for node in assignments for target in node.targets):
+        if any(target.startswith((f"{holder}.", f"{holder}[")) for holder in kept):  # as in `self.config.size = 8`
+            return True
+    return bool(parameters & (effects.changes | effects.may_change))
 
 
-def _owners(name: str, parts: dict[str, str]) -> list[str]:
-    """The name, and those of the objects that it may be a part of."""
-    owners = [name]
-    while owners[-1] in parts and parts[owners[-1]] not in owners:
-        owners.append(parts[owners[-1]])
-    return owners
+def _wholes(statements: list[Statement], imported: set[str]) -> dict[str, set[str]]:
+    """For each name, the objects whose parts it may hold, as after `head = model.head` or a loop over a model."""
+    wholes: dict[str, set[str]] = defaultdict(set)
+    for statement in statements:
+        for node in running([statement.node], into_classes=False) if not statement.defines else ():
+            if isinstance(node, ast.Assign) and not isinstance(node.targets[0], ast.Attribute | ast.Subscript):
+                for name in bound(node.targets):
+                    wholes[name] |= roots_of([node.value]) - imported
+            elif isinstance(node, ast.For | ast.comprehension):
+                for name in statement.binds | statement.effects.changes:
+                    wholes[name] |= roots_of([node.iter]) - imported
+    return wholes
+
+
+def _add_indirect_changes(statements: list[Statement], imported: set[str]) -> None:
+    """A change to a part, to what an accessor has returned, or to a patcher is a change to what stands behind it."""
+    wholes = _wholes(statements, imported)
+    assignments = [statement for statement in statements if isinstance(statement.node, ast.Assign)]
+    origins = {name: statement for statement in assignments for name in statement.binds}
+    for statement in statements:
+        effects = statement.effects
+        for name in effects.changes & origins.keys():
+            origin = origins[name]
+            effects.registers |= origin.effects.registers
+            accessor = accessor_of(cast(ast.Assign, origin.node).value)
+            if accessor and (accessor[0].islower() or says("settings", accessor)):
+                note_shared_change(effects, accessor, imported)
+        # Reading a defaultdict adds to it.
+        effects.may_change.update(
+            name for name in statement.reads & origins.keys() if "defaultdict" in origins[name].reads
+        )
+        changed = list(effects.changes | effects.may_change)
+        for name in changed:
+            changed += wholes[name].difference(changed)
+        effects.may_change.update(set(changed) - effects.changes)
