@@ -27,7 +27,7 @@ DTYPES = ["float32", *HALVES]
 STORE_SCORES = ("plain", "sdpa-math")
 REFERENCE = [f"spec_transformer.reference:{name}" for name in ("attention", "MultiHeadAttention", "Transformer")]
 
-CUDNN_FAULT = Path(__file__).parents[1] / "reports/cudnn-gradient-strides.py"  # exits with 0 while torch has that fault
+CUDNN_FAULT = Path(__file__).parents[1] / "conformance/cudnn_strides.py"  # exits with 0 while torch has that fault
 ASSERTING = """
 import torch, triton
 import triton.language as tl

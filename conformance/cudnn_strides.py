@@ -1,4 +1,7 @@
-"""SDPA's cuDNN backend gives wrong gradients once the incoming gradient changes its strides. It needs a CUDA device."""
+"""Does SDPA's cuDNN backend give wrong gradients once the incoming gradient changes its strides?
+
+A script in plain torch, for a CUDA device. It exits with 0 if it sees that fault.
+"""
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
