@@ -13,7 +13,7 @@ from .data.config import Config, parse_only, parse_target, read_config
 from .data.errors import NoVerdict, unknown
 from .data.request import Effort, Options
 from .data.results import Report, TargetReport
-from .discover.load import import_target, split
+from .discover.load import import_plainly_again, import_target, split
 from .report import check_terminal, comparison, json_file
 from .report.describe import all_notes
 from .report.terminal import Terminal
@@ -147,7 +147,10 @@ def load(target: str) -> Any:
     source, attribute = split(target)
     if attribute is None:
         raise NoVerdict(f"{target} names a whole file. Name one thing in it, as in {source}:Name.")
-    return import_target(source, attribute)[1]
+    try:
+        return import_target(source, attribute)[1]
+    finally:
+        import_plainly_again()
 
 
 def warn_of_notes(report: Report) -> None:

@@ -7,10 +7,10 @@ from spec_transformer.discover.load import split
 from spec_transformer.runner.process import Worker
 
 FETCH = """\
-from spec_transformer import load
+from spec_transformer.discover.load import import_target, split
 
 def fetch(name):
-    found = load(name)
+    _, found = import_target(*split(name))
     return found() if callable(found) else found
 """
 

@@ -12,7 +12,7 @@ from command import run
 from imported import forget_project_modules
 
 from spec_transformer import NoVerdict, check, load
-from spec_transformer.discover.load import RECORD, forgetting_imports, landlock
+from spec_transformer.discover.load import RECORD, forgetting_imports, import_target, landlock
 
 PRECIOUS = {"out/best.pt": "a week of training", "run.log": "the last run"}
 IMPORTS = "import logging, os, pathlib, shutil, sqlite3, subprocess, sys\nimport numpy, torch\nfrom torch import nn\n"
@@ -46,7 +46,7 @@ def value(source, **others):
     """What X is in a script, called if it is a function."""
     save({"script.py": IMPORTS + source} | {f"{name.replace('__', '/')}.py": text for name, text in others.items()})
     with forgetting_imports():
-        found = load("script.py:X")
+        _, found = import_target("script.py", "X")
         return found() if callable(found) else found
 
 
@@ -231,6 +231,14 @@ def test_a_folder_behind_a_link_is_kept(tmp_path_factory):
     assert value("X = torch.save({}, 'checkpoints/best.pt') or 1") == 1
     Path("checkpoints").unlink()
     assert (disk / "best.pt").read_text() == "kept"
+
+
+def test_after_load_the_callers_own_imports_run_whole(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    save({"script.py": f"X = 1\n{NEVER}", "plain_module.py": "print('it ran')"})
+    assert load("script.py:X") == 1
+    __import__("plain_module")
+    assert capsys.readouterr().out == "it ran\n"
 
 
 def test_a_factory_writes_elsewhere_too():

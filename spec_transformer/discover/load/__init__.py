@@ -5,7 +5,7 @@ and `slicing` find those, `modules` runs them, and `writes` and `landlock` keep 
 """
 
 from .advice import GUARD, not_installed
-from .finder import forgetting_imports, is_plain_import_safe, is_users
+from .finder import forgetting_imports, import_plainly_again, is_plain_import_safe, is_users
 from .importing import import_definitions, import_target
 from .modules import complete, provide_missing
 from .names import is_file, split
@@ -20,6 +20,7 @@ __all__ = [
     "diverting_writes",
     "forgetting_imports",
     "import_definitions",
+    "import_plainly_again",
     "import_target",
     "is_file",
     "is_plain_import_safe",

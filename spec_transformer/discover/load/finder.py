@@ -19,6 +19,7 @@ from .notebooks import code_of_notebook, parse_without_commands
 from .patches import undo_patches
 from .record import LOADED_FILES, RECORD
 from .slicing import Program
+from .startup import start
 from .statements import statements_of, top_level
 from .writes import discard_writes
 
@@ -40,7 +41,7 @@ class UsersLoader(machinery.SourceFileLoader):
         LOADED_FILES.add(Path(self.path))
         program, module.__doc__, had_commands = _analysed(self._source(), self.path)
         RECORD.rewritten |= had_commands
-        Execution(module, program, self.path).start()
+        start(Execution(module, program, self.path))
 
     def _source(self) -> str:
         data, file = self.get_data(self.path), location(self.path)
@@ -122,13 +123,18 @@ def forgetting_imports() -> Iterator[None]:
             if not RECORD.registered:
                 undo_patches()
                 _forget_modules(besides=earlier)
-            _forget_finders()
+            import_plainly_again()
             sys.path[:] = path
-            sys.path_hooks[:] = [hook for hook in sys.path_hooks if hook is not _finder]
             for name in os.environ.keys() - variables.keys():
                 del os.environ[name]
             os.environ.update(variables)
             discard_writes()
+
+
+def import_plainly_again() -> None:
+    """Have later imports from the user's folders run whole modules, as Python does."""
+    _forget_finders()
+    sys.path_hooks[:] = [hook for hook in sys.path_hooks if hook is not _finder]
 
 
 def _project_modules() -> dict[str, ModuleType]:

@@ -1,7 +1,6 @@
 """The user's own modules, whose top-level statements run only when something that depends on them is asked for.
 
-Importing such a module runs its plain definitions and constants, and what it does to imported objects. Reading one of
-its attributes then runs the statements that this attribute depends on, in the order of the file.
+Reading an attribute of such a module runs the statements that it depends on, in the order of the file.
 """
 
 import __future__
@@ -11,7 +10,6 @@ import importlib
 import importlib.util
 import sys
 import traceback
-from collections.abc import Iterator
 from contextlib import suppress
 from types import ModuleType
 from typing import Any
@@ -23,7 +21,7 @@ from .packages import Imports, is_installed_package, is_project_package
 from .patches import REMEMBER, Remembering, remember
 from .record import RECORD
 from .slicing import Program, Slice
-from .statements import Statement, changes_its_arguments, effects_of_calling, imported_names, importing, statements_of
+from .statements import Statement, imported_names
 from .training import Training, stopping_training
 from .variables import path_of
 from .writes import diverting_writes
@@ -87,13 +85,6 @@ class Execution:
         self.absent: ModuleNotFoundError | None = None  # the last import that failed and was passed over
         self.running: set[ast.stmt] = set()
 
-    def start(self) -> None:
-        """Run what an import of the module does whatever is asked of it."""
-        self._run_patches()  # first, since they may extend the search path
-        if self._read_project_imports():
-            self._run_patches()
-        self.run_spare_statements()
-
     def provide(self, name: str, called: bool = True) -> None:
         """Run the statements that give the name its final value. With `called`, also those that its code reads."""
         if name in self.provided or (name.startswith("__") and not self.program.binders.get(name)):
@@ -132,73 +123,7 @@ class Execution:
         unloaded = {name for statement in left for name in self.imports.modules_by(statement)} - sys.modules.keys()
         return all(is_installed_package(name) for name in unloaded)
 
-    # What is run whatever the target is
-
-    def _run_patches(self) -> None:
-        """Run the statements that change imported objects, and the imports that are there for their effect alone."""
-        read = set().union(*(statement.reads | statement.reads_later for statement in self.program.statements))
-        for statement in self.program.statements:
-            effects = statement.effects
-            for_effect = isinstance(statement.node, ast.Import) and not statement.binds & read
-            if (effects.patches or effects.registers or effects.sets_defaults or for_effect) and not effects.trains:
-                self._attempt(self.program.slice_from(statement, called=True), statement)
-                if isinstance(statement.node, ast.Assign) and isinstance(statement.node.value, ast.Name):
-                    # What it has put there may be filled in later.
-                    self._attempt(self.program.slice_for(statement.node.value.id, called=True), statement)
-                if statement.node in self.done and self._names_a_library(effects.registers):
-                    RECORD.registered = True
-
-    def _read_project_imports(self) -> bool:
-        """Look into the project's modules that are imported with `*`, or whose functions are called for their effect.
-
-        Returns whether that changed what is known of the statements.
-        """
-        stars = [node for node in self.nodes if isinstance(node, ast.ImportFrom) and node.names[0].name == "*"]
-        for star in stars:
-            if other := self._project_module(star):
-                at = self.nodes.index(star)
-                self.nodes[at : at + 1] = [importing(star, ast.alias(name)) for name in other.public_names()]
-        if stars:
-            self.program, self.imported = Program(statements_of(self.nodes)), imported_names(self.nodes)
-        for statement in self.program.statements:
-            for callee, given in statement.effects.lent.items():
-                if any(
-                    changes_its_arguments(node) for _, node in self._defined_elsewhere(callee.split("."), statement)
-                ):
-                    self.program.add_guess(statement, given)
-        others = [one for one in self.program.statements if not (one.effects.patches or one.effects.registers)]
-        patching = list(filter(self._calls_a_patching_function, others))
-        for statement in patching:
-            statement.effects.patches = True
-        return bool(stars or patching)
-
-    def public_names(self) -> list[str]:
-        """What `from module import *` gives."""
-        self.provide("__all__")
-        return list(self.scope.get("__all__", [name for name in self.program.binders if name[0] not in "_*"]))
-
-    def _calls_a_patching_function(self, statement: Statement) -> bool:
-        """Whether it calls, or is decorated with, a function of another project module that changes global objects."""
-        node = statement.node
-        calls = [node.value] if isinstance(node, ast.Expr) else getattr(node, "decorator_list", [])
-        for call in calls:
-            for other, function in self._defined_elsewhere(path_of(getattr(call, "func", call)), statement):
-                if isinstance(function, ast.FunctionDef):
-                    effects = effects_of_calling(function, other.imported)
-                    if (effects.patches or effects.registers or effects.changes) and not effects.trains:
-                        return True
-        return False
-
-    def _defined_elsewhere(self, path: list[str], reader: Statement) -> Iterator[tuple["Execution", ast.stmt]]:
-        """The statements in another of the project's modules that define `name` or `module.name`, with that module."""
-        for source in self.program.writers(path[0], reader.index) if path else []:
-            if other := self._project_module(source.node):
-                name = path[-1] if len(path) > 1 else source.imports[0].names[0].name
-                yield from ((other, statement.node) for statement in other.program.binders.get(name, []))
-
-    # Running statements
-
-    def _attempt(self, wanted: Slice, statement: Statement) -> None:
+    def attempt(self, wanted: Slice, statement: Statement) -> None:
         """Run a statement that the target may not depend on. If it raises, the reader is told."""
         if statement.node in self.failed:
             return
@@ -303,7 +228,7 @@ class Execution:
 
     def _prepare_import(self, node: ast.ImportFrom, called: bool) -> None:
         """Have the project's module that is imported from give the name its value."""
-        other, name = self._project_module(node), node.names[0].name
+        other, name = self.project_module(node), node.names[0].name
         if other is None or other is self:  # the latter is a package that imports one of its modules
             return
         if called:
@@ -316,7 +241,7 @@ class Execution:
     def _evaluate(self, statement: Statement, called: bool) -> None:
         node = statement.node
         if isinstance(node, ast.ImportFrom) and not called:
-            other, alias = self._project_module(node), node.names[0]
+            other, alias = self.project_module(node), node.names[0]
             if other and alias.name in other.scope:  # reading the attribute would run all that its code reads
                 self.scope[alias.asname or alias.name] = other.scope[alias.name]
                 return
@@ -366,12 +291,7 @@ class Execution:
                         execution.provide(name)
                         owner = execution.scope.get(name)
 
-    def _names_a_library(self, names: set[str]) -> bool:
-        """Whether one of the names is imported from outside the project."""
-        sources = (self.imports.packages(self.program.binders.get(name, [])) for name in names)
-        return not all(any(map(is_project_package, packages)) for packages in sources)
-
-    def _project_module(self, node: ast.AST) -> "Execution | None":
+    def project_module(self, node: ast.AST) -> "Execution | None":
         """The project's module that this import statement names, if it names one."""
         for name in filter(is_project_package, self.imports.modules_of(node)):
             with suppress(ModuleNotFoundError):  # the statement raises it again, if it is needed

@@ -47,6 +47,12 @@ def discard_writes() -> None:
         _scratch.cache_clear()
 
 
+def _discard_if_empty() -> None:
+    """A worker that measures a target is killed in the end, and removes nothing then."""
+    if not any(scratch_folder().iterdir()):
+        discard_writes()
+
+
 def writable_folders() -> list[Path]:
     """Where libraries keep their caches and temporary files. One that holds the project is left out."""
     named = [value for name, value in os.environ.items() if CACHE_VARIABLE.search(name) and Path(value).is_absolute()]
@@ -64,6 +70,7 @@ def diverting_writes(top_level: bool = False) -> Iterator[None]:
         stack.callback(_at_top_level.reset, _at_top_level.set(top_level or _at_top_level.get()))
         if not _diverting.get():
             _listen()
+            stack.callback(_discard_if_empty)
             for owner, name, wrapper in _wrappers():
                 stack.callback(setattr, owner, name, getattr(owner, name))
                 function = _only_while_diverting(getattr(owner, name), wrapper)
