@@ -167,3 +167,28 @@ def test_a_decorator_does_not_excuse_a_detached_output():
         forward = torch.no_grad()(SelfAttention.forward)
 
     assert (only(Attention()).verdict, only(InferenceAttention()).verdict) == ("fail", "pass")
+
+
+SKIPLESS = """
+from torch import nn
+
+class Block(nn.Module):
+    def __init__(self, dim):
+        super().__init__()
+        self.attention, self.norm = nn.MultiheadAttention(dim, 4, batch_first=True), nn.LayerNorm(dim)
+        self.mlp = nn.Sequential(nn.Linear(dim, dim), nn.GELU(), nn.Linear(dim, dim))
+
+    def forward(self, x):
+        x = self.norm(x)
+        return self.mlp(self.attention(x, x, x)[0])
+"""
+
+
+@pytest.mark.parametrize(
+    ("mention", "status"),
+    [("# Residual(Block(8))", "fail"), ("'Residual(Block(8))'", "fail"), ("def f(): Residual(Block(8))", "skip")],
+)
+def test_only_code_can_add_a_layers_skip_from_outside(mention, status, tmp_path):
+    (tmp_path / "skipless.py").write_text(SKIPLESS + mention)
+    (result,) = check(f"{tmp_path}/skipless.py:Block", only="residual.skip-path").targets[0].results
+    assert result.status == status

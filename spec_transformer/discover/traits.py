@@ -1,5 +1,6 @@
 """The variants that a target shows, and the conventions of its scale and loss."""
 
+import ast
 import inspect
 import math
 import re
@@ -177,10 +178,11 @@ def _variants(subject: Subject, trace: Trace, sites: list[Site]) -> list[str]:
 
 
 def _skip_added_by_parent(layer: object) -> bool:
-    """Whether its own file builds it as Residual(Layer(...))."""
-    with suppress(OSError, TypeError):
-        source = inspect.getsource(sys.modules[type(layer).__module__])
-        return bool(re.search(rf"Residual\w*\(\s*{type_name(layer)}\(", source))
+    """Whether code in its own file builds it as Residual(Layer(...))."""
+    with suppress(OSError, TypeError, SyntaxError):
+        tree = ast.parse(inspect.getsource(sys.modules[type(layer).__module__]))
+        calls = (ast.unparse(node) for node in ast.walk(tree) if isinstance(node, ast.Call))
+        return any(re.match(rf"[\w.]*Residual\w*\({type_name(layer)}\(", call) for call in calls)
     return False
 
 
