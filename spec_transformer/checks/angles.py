@@ -11,7 +11,7 @@ from .. import reference
 from ..data.case import Case
 from ..primitives.formula import Formula, expect_formula, holds
 from ..primitives.probing import precise, sites_of
-from ..primitives.signals import rotating
+from ..primitives.signals import before_rotation, rotating, without_later_norms
 from ..primitives.sinusoids import USUAL_BASES, angle_rounding
 from ..primitives.sites import Site
 from ..primitives.violation import Violation, because, require
@@ -95,7 +95,8 @@ def inner_rotary_angles(subject: Subject, case: Case) -> None:
 def _turned_queries(site: Site) -> Turned:
     """Of the first sample and head, without any factor that the queries get."""
     queries = site.operands["queries"]
-    out = site.trace.replay(queries.node, {node: torch.ones_like(node.value) for node in site.origin(queries.node)})
+    ones = {node: torch.ones_like(node.value) for node in before_rotation(site, queries.node)}
+    out = site.trace.replay(queries.node, without_later_norms(site, ones))
     rows = out.movedim((queries.own, queries.summed), (-2, -1))
     first = rows.reshape(-1, *rows.shape[-2:])[:1]
     require(first.size(-1) % 2 == 0, "its heads have an odd width")

@@ -10,8 +10,8 @@ from ..primitives.agreement import compare
 from ..primitives.draws import generator
 from ..primitives.formula import expect_formula
 from ..primitives.probing import precise, sites_of
-from ..primitives.scores import same_at_every_position, score_matrices
-from ..primitives.signals import rotates, rotating, varies
+from ..primitives.scores import score_matrices
+from ..primitives.signals import rotates, rotating, same_at_every_position, varies
 from ..primitives.sites import Site
 from ..primitives.tolerance import largest, widened
 from ..primitives.violation import Violation, because, require, required

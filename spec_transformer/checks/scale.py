@@ -1,5 +1,6 @@
 """attention.scale: the factor on q.k."""
 
+import math
 from dataclasses import replace
 
 import torch
@@ -9,7 +10,7 @@ from ..data.case import Case
 from ..primitives.oracle import expected_scale, oracle
 from ..primitives.probing import sites_of
 from ..primitives.recover import recovered_weights
-from ..primitives.scores import DIGITS, Scale, measure_scale
+from ..primitives.scores import DIGITS, Scale, measure_scale, qk_norm_gain
 from ..primitives.tolerance import MULTIPLE, widened
 from ..primitives.violation import Violation, require, required
 from ..subject import Inputs, Subject
@@ -30,7 +31,7 @@ def scale(subject: Subject, case: Case) -> None:
         fitted = _fitted_scale(subject, replace(inputs, x=inputs.x / case.width))
         require(fitted.error < abs(fitted.factor) / 4, "its weights are no softmax of q.k")
         if not fitted.near(expected.scale):
-            raise Violation(*wrong_scale(subject, case, fitted, case.width), part="")
+            raise Violation(*wrong_scale(subject, case, fitted, case.width, expected.scale), part="")
 
 
 def _fitted_scale(subject: Subject, inputs: Inputs) -> Scale:
@@ -55,6 +56,13 @@ def inner_scale(subject: Subject, case: Case) -> None:
     measured = [(site, found) for site in sites_of(subject, case) if (found := measure_scale(site))]
     typed = DIGITS if isinstance(subject.profile.value("scale"), float) else 0.0
     for site, found in required(measured, "its scale is learned, or its scores are cosines"):
-        wanted = expected_scale(subject, site.head_width)
-        if abs(found.factor - wanted) > MULTIPLE * found.error + typed * wanted:
-            raise site.violation(*wrong_scale(subject, case, found, site.head_width), at=site.scores.node)
+        width = site.model_head_width
+        wanted = expected_scale(subject, width, site.softmax.module)
+        gains = [1.0, qk_norm_gain(site), *_yarn_gains(subject)]
+        if all(abs(found.factor / gain - wanted) > MULTIPLE * found.error + typed * wanted for gain in gains):
+            raise site.violation(*wrong_scale(subject, case, found, width, wanted), at=site.scores.node)
+
+
+def _yarn_gains(subject: Subject) -> list[float]:
+    """With its frequencies stretched by s, YaRN multiplies both queries and keys by 0.1 ln(s) + 1."""
+    return [(0.1 * math.log(factor) + 1) ** 2 for factor in subject.facts.get("stretch_factors", ())]

@@ -8,18 +8,27 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ..data.case import Case
-from ..data.names import says
+from ..data.results import in_any_layer
 from ..primitives.graph import Node, Span, Trace
 from ..primitives.probing import sites_in, trace_of
 from ..primitives.products import mixers
-from ..primitives.stream import Merge, layer_around, layers_around, merges, norms_around, placement
+from ..primitives.stream import (
+    MOST_PROJECTIONS,
+    Merge,
+    fewest_products,
+    holds_layer,
+    layer_around,
+    layers_around,
+    merges,
+    norms_around,
+    placement,
+)
 from ..primitives.violation import Violation, required
 from ..subject import Subject
 from .needs import ATTENDS, LAYERED
 from .registry import Need, check
 
 SKIPS = Need(lambda subject: subject.profile.value("residual") != "none", "it is declared to have no skips")
-MOST_PROJECTIONS = 2  # behind an attention and within its branch; more mean that the feed-forward lies there too
 
 
 @dataclass(frozen=True)
@@ -55,7 +64,8 @@ def skip_path(subject: Subject, case: Case) -> None:
 def _layer_of(sums: Sums, attention: Node) -> Span | None:
     """The layer that an attention belongs to, if it belongs to one: attention that pools has no skip."""
     around = layers_around(sums.trace, attention)
-    proper = [span for span in around if says("layer", span.type_name) or not says("attention", span.type_name)]
+    with_sums = [span for span in around if any(merge.total in span for merge in sums.merges)]
+    proper = [span for span in around if span in with_sums or holds_layer(sums.trace, span)]
     if around:
         return (proper or around)[0]
     stacked = any(step.isdigit() for step in attention.module.split("."))
@@ -71,16 +81,9 @@ def _skip_round(sums: Sums, attention: Node, layer: Span) -> Merge:
     on_stream = [merge for merge in around if layer.given and merge.total.shape == layer.given[0].shape]
     merge = (on_stream or around)[0]
     last = next((node for node in reversed(sums.mixers) if node in merge.inner), attention)
-    if _fewest_products(sums.trace, last, merge.branch) > MOST_PROJECTIONS:
+    if fewest_products(sums.trace, last, merge.branch) > MOST_PROJECTIONS:
         raise Violation("With the feed-forward silenced, the attention does not count.", cause, layer.path)
     return merge
-
-
-def _fewest_products(trace: Trace, start: Node, end: Node) -> int:
-    counts = {start: 0}
-    for node in trace.between(start, end):
-        counts[node] = min((counts[parent] for parent in node.parents if parent in counts), default=0) + node.product
-    return counts.get(end, 0)
 
 
 def _ends(sums: Sums, skips: dict[Merge, Node], merge: Merge) -> Iterator[Node]:
@@ -89,10 +92,11 @@ def _ends(sums: Sums, skips: dict[Merge, Node], merge: Merge) -> Iterator[Node]:
     ends = [layer.returned[0]] if layer else []
     following = dict(itertools.pairwise(skips)).get(merge)
     if following and following.fork.shape == merge.total.shape and _in_one_stack(skips[merge], skips[following]):
-        projected = _fewest_products(sums.trace, merge.total, following.fork) == 1  # as where a U-Net joins a long skip
+        projected = fewest_products(sums.trace, merge.total, following.fork) == 1  # as where a U-Net joins a long skip
         ends += [] if layer and projected else [following.fork]
     if sums.subject.kind == "layer" and spans and spans[-1].keeps_shape and (layer is None or len(skips) == 1):
-        ends.append(spans[-1].returned[0])
+        is_the_layer = spans[-1].given[0].passes_to(merge.fork)  # and does not project its input into one
+        ends += spans[-1].returned[:1] if is_the_layer else []
     return filter(merge.total.feeds, ends)
 
 
@@ -128,12 +132,34 @@ def _expect_unbroken(sums: Sums, first: Merge, end: Node) -> None:
 
 
 def _expect_single_skips(sums: Sums, skips: list[Merge]) -> None:
-    for inner, outer in itertools.product(skips, sums.merges):
-        nested = inner.total.passes_to(outer.branch) and outer.fork.passes_to(inner.fork)
-        if nested and outer.total.shape == inner.total.shape:
+    """No layer's input is added inside it and again around it.
+
+    The layers of a stack share their code, so that fault shows in each. Where the embeddings are mixed back into the
+    stream, only the first layer seems to be passed twice.
+    """
+    stacks: dict[str, list[Merge | None]] = {}
+    for inner in skips:
+        stacks.setdefault(in_any_layer(inner.total.module), []).append(_second_skip(sums, skips, inner))
+    for doubled in stacks.values():
+        if (outer := doubled[0]) and all(doubled):
             seen = "With the attention silenced, its input passes on twice."
             cause = "The input is added inside the sublayer and again outside it."
             raise Violation(seen, cause, outer.total.module, outer.total.where)
+
+
+def _second_skip(sums: Sums, skips: list[Merge], inner: Merge) -> Merge | None:
+    """A sum around this one that adds the same input again, with no learned weight and within one layer."""
+    own_layer = layer_around(sums.trace, inner.total)
+    for outer in sums.merges:
+        nested = inner.total.passes_to(outer.branch) and outer.fork.passes_to(inner.fork)
+        if not nested or outer.total.shape != inner.total.shape:
+            continue
+        scalings = [node for node in sums.trace.between(outer.fork, outer.skip) if node.does("multiplication")]
+        weighted = any(factor.learned for node in scalings for factor in node.constants)
+        passed = [skip for skip in skips if skip.total in outer.inner]
+        if not weighted and all(layer_around(sums.trace, skip.total) is own_layer for skip in passed):
+            return outer
+    return None
 
 
 def _expect_plain_skips(sums: Sums, skips: list[Merge]) -> None:

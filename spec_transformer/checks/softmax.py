@@ -62,11 +62,10 @@ def inner_rows_sum_to_one(subject: Subject, case: Case, port: Port | None) -> No
 
 @check("softmax.rows-sum-to-one", MEANT_TO_HAVE_SOFTMAX, structural=True, supplement=True)
 def softmax_is_there(subject: Subject, case: Case) -> None:
-    """Other mixers, such as state-space models, multiply activations too. So the code must be called an attention."""
+    """State-space and kernel mixers multiply activations too, and put a decay or a feature map in between."""
     trace = fullest_trace(subject, case)
     for scores in without_softmax(trace) if trace else []:
-        name = type_name(subject.modules.get(scores.module, subject.obj))
-        if says("attention", name) and not says("kernelised", name):
+        if not says("kernelised", type_name(subject.modules.get(scores.module, subject.obj))):
             cause = "There is no softmax. If that is meant, say --declare weights=other."
             seen = "The products of queries and keys weigh the values as they are."
             raise Violation(seen, cause, scores.module, scores.where, root=True)

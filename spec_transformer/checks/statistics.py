@@ -13,7 +13,8 @@ from .. import reference
 from ..data.case import Case
 from ..data.names import role, says
 from ..primitives.formula import expect_finite, expect_formula
-from ..primitives.sublayers import norm_modules
+from ..primitives.graph import Replayed
+from ..primitives.sublayers import norms_with_formula
 from ..primitives.tolerance import gap, widened
 from ..primitives.violation import because, require
 from ..subject import Inputs, Subject
@@ -31,7 +32,7 @@ FAMILIES: dict[str, Statistic] = {
 FAR_MEAN = 1e3  # a mean at which E[x^2] - E[x]^2 has lost the variance in float32
 LARGEST_EPS = 1e-2
 USUAL_SORT = Need(
-    lambda subject: subject.profile.value("norm") != "other", "its norm is declared to be of another sort"
+    lambda subject: subject.stated_of("", "norm") != "other", "its norm is declared to be of another sort"
 )
 
 
@@ -73,12 +74,13 @@ class Bare:
             return self.grouped(inputs.x), self.grouped(self.subject(inputs))
 
 
-@check("norm.statistics", HAS_NORM, USUAL_SORT, on=norm_modules, most=2)
+@check("norm.statistics", HAS_NORM, USUAL_SORT, on=norms_with_formula, most=2)
 def statistics(subject: Subject, case: Case) -> None:
     """Where eps stands shows only on inputs near its root. Any small eps is accepted, if it is inside the root."""
     require(not says("gated", type_name(subject.obj)), "a gate is part of its formula")
     inputs = subject.draw(case).map(lambda t: t + 0.5)
     bare, family = _best_reading(subject, inputs)
+    require(family != "cosine" or not isinstance(subject.obj, Replayed), "it only brings a vector to length 1")
     stated = _stated_eps(subject)
     tiny = math.sqrt(stated) / 30
     eps = stated if subject.half else _fitted_eps(*bare(inputs.scaled(tiny)), family)

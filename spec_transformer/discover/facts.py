@@ -5,6 +5,8 @@ A subject's `facts` hold numbers and flags under the roles of names.toml's [cons
     special         the token ids that mean something
     vocabulary      the size of the largest token table
     stretched       its rotary frequencies are rescaled on purpose
+    stretch_factors the numbers that it holds for that purpose
+    known_parts     the paths of the library modules whose known variants are in the profile
     differentiable  False if it has no backward pass
     causal_hint     its causal flag only vouches for the mask that comes with it
     pinned          the profile entries that a baseline states
@@ -51,6 +53,8 @@ def gather(built: Built) -> dict[str, Any]:
                 special.add(value)
             if found == "stretch" and value != 1:
                 facts["stretched"] = True
+            if found == "stretch" and value > 1:
+                facts["stretch_factors"] = {*facts.get("stretch_factors", ()), value}
             if found in wanted:
                 facts.setdefault(found, value)
     vocabulary = max((table.num_embeddings for table in token_tables(built.obj)), default=facts.get("vocab"))

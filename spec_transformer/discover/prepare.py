@@ -29,7 +29,7 @@ from .frameworks import adapt
 from .objects import builds, copied
 from .signatures import entry_point, parameters
 from .sizes import Sizes
-from .statements import statements, stray_masks
+from .statements import confine_known_variants, statements, stray_masks
 from .traits import find_traits, neutral_gain
 from .weights import redraw
 from .windows import find_window
@@ -107,13 +107,13 @@ def _first_callable_build(target: Target, options: Options, live: object, sizes:
 
 def _discover(built: Built, target: Target, options: Options, sizes: Sizes) -> Prepared:
     built, sizes = adapt(hf.recognise(built)), replace(sizes, own_head_width=None)
-    profile, notes = statements(built, target)
+    profile = statements(built, target)
     kind_is_stated = "kind" in profile
     draft = _draft(built, profile, options, sizes)
     draft.facts["pinned"] = set(target.pinned)
     with guarded(draft.device):
-        subject, probed_notes = _probe(draft, options, kind_is_stated)
-    return Prepared(subject, built, [*built.notes, *notes, *probed_notes, *stray_masks(target, subject)])
+        subject, notes = _probe(draft, options, kind_is_stated)
+    return Prepared(subject, built, [*built.notes, *notes, *stray_masks(target, subject)])
 
 
 def _probe(draft: Draft, options: Options, kind_is_stated: bool) -> tuple[Subject, list[str]]:
@@ -121,6 +121,7 @@ def _probe(draft: Draft, options: Options, kind_is_stated: bool) -> tuple[Subjec
     draft, subject = _first_reading_that_runs(draft, options)
     names, signature, notes = draft.names, draft.signature, []
     subject = find_limits(subject)
+    notes += confine_known_variants(subject)
     if subject.tf32:
         notes.append(TF32)
     if not kind_is_stated:

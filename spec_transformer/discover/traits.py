@@ -14,11 +14,12 @@ from ..data.names import says
 from ..primitives.dependence import positions
 from ..primitives.graph import Trace
 from ..primitives.loss import loss_of, scoring
+from ..primitives.norms import norms_in
 from ..primitives.probing import fullest_trace, precise, probe_inputs, sites_in, traced
 from ..primitives.recover import recovered_weights
 from ..primitives.signals import position_signal
 from ..primitives.sites import Site
-from ..primitives.stream import is_norm, merges, placement
+from ..primitives.stream import merges, placement
 from ..primitives.unweighted import without_softmax
 from ..primitives.violation import Inapplicable
 from ..subject import Refused, Subject
@@ -137,11 +138,11 @@ def _module_traits(subject: Subject, names: list[str]) -> list[str]:
         _note_scale(subject, sites[0], names)
     elif _named_as_kernelised(subject, names):
         profile.note("weights", "other", "name")
-    elif not subject.bare:
+    elif not subject.bare or _is_other_mixer(trace, names):
         profile.note("weights", "other", "probed")
     if trace is not None:
         profile.note("position", position_signal(trace, sites, subject.probe.length), "probed")
-        if not subject.bare and any(map(is_norm, trace.spans)) and (where := placement(trace)):
+        if not subject.bare and norms_in(trace) and (where := placement(trace)):
             profile.note("residual", where, "probed")
         if subject.kind == "layer" and not merges(trace) and _skip_added_by_parent(subject.obj):
             profile.note("residual", "none", "name")
@@ -152,6 +153,13 @@ def _module_traits(subject: Subject, names: list[str]) -> list[str]:
     return [] if sites or profile.stated("weights") else [UNSEEN_SOFTMAX]
 
 
+def _is_other_mixer(trace: Trace | None, names: list[str]) -> bool:
+    """Whether it is, say, a state-space mixer: it runs in plain torch, has no softmax, and nothing suggests one."""
+    if trace is None or trace.opaque or says("attention", *names):
+        return False
+    return not (without_softmax(trace) or any(node.name == "softmax" for node in trace.nodes))
+
+
 def _note_scale(subject: Subject, site: Site, names: list[str]) -> None:
     """A constructor's `scale` is a factor or a divisor: the usual value in either sense, or 1, is the usual scale."""
     stated = subject.facts.get("scale")
@@ -160,7 +168,7 @@ def _note_scale(subject: Subject, site: Site, names: list[str]) -> None:
     elif stated is None:
         subject.profile.note("scale", "sqrt", "name")
     else:
-        usual = any(math.isclose(stated, site.head_width**power, rel_tol=1e-6) for power in (0, 0.5, -0.5))
+        usual = any(math.isclose(stated, site.model_head_width**power, rel_tol=1e-6) for power in (0, 0.5, -0.5))
         subject.profile.note("scale", "sqrt" if usual else "free", "config")
 
 
@@ -172,7 +180,7 @@ def _variants(subject: Subject, trace: Trace, sites: list[Site]) -> list[str]:
         "soft cap": any(site.capped for site in sites),
         "QK-norm": any(node.parents and not node.product for node in query_origins),
         "experts": any(node.does("selection") for node in trace.nodes),
-        "RMSNorm": any(is_norm(span) and says("rms", span.type_name) for span in trace.spans),
+        "RMSNorm": any(norm.span and says("rms", norm.span.type_name) for norm in norms_in(trace)),
     }
     return [variant for variant, seen in shown.items() if seen]
 

@@ -3,8 +3,6 @@
 import torch
 from torch import Tensor, nn
 
-from ..subject.modules import is_named_norm
-
 VECTOR_NOISE = 0.2
 
 
@@ -20,7 +18,7 @@ def redraw(modules: list[nn.Module], seed: int) -> None:
     for weight, module in owners.items():
         if weight.is_floating_point() and (weight.requires_grad or (all_frozen and type(module) is nn.Linear)):
             noise = torch.randn(weight.shape, generator=generator, dtype=torch.float32).to(weight)
-            if sum(size > 1 for size in weight.shape) < 2 or is_named_norm(module):
+            if sum(size > 1 for size in weight.shape) < 2 or bool((weight == 1).all()):  # a gain, such as one per head
                 weight.add_(VECTOR_NOISE * noise)
             else:
                 weight.copy_(noise * _fan_in(weight, module) ** -0.5)

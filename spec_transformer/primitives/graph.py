@@ -117,6 +117,7 @@ class Trace:
     returned: list[Node] = field(default_factory=list)
     opaque: bool = False  # whether code outside torch, such as a Triton kernel, computed some tensor
     stand_ins: set[Node] = field(default_factory=set)  # the operations that were recorded in place of such a kernel
+    memo: dict[str, Any] = field(default_factory=dict)  # analyses that several readers share
 
     def among(self, chosen: int) -> list[Node]:
         """The nodes of a set."""

@@ -23,8 +23,9 @@ def is_plain_function(subject: Subject) -> bool:
     return subject.kind == "attention-function" and profile.value("weights") == "softmax" and exact
 
 
-def expected_scale(subject: Subject, head_width: int) -> float:
-    stated = subject.profile.value("scale", "sqrt")
+def expected_scale(subject: Subject, head_width: int, part: str | None = None) -> float:
+    """The factor that is due on q.k, in the attention at the path `part` if one is given."""
+    stated = subject.stated_of(part, "scale", "sqrt")
     if stated == "1/d":
         return 1 / head_width
     return head_width**-0.5 if stated in ("sqrt", "free") else float(stated)

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from .graph import Node
+from .graph import Node, Values
+from .norms import norms_in
 from .sites import Site
 from .tolerance import MULTIPLE, widened
 
@@ -37,7 +38,7 @@ def measure_scale(site: Site) -> Scale | None:
     give the factor twice over, and so its error. None if the scores are not quadratic in c, as under cosine attention,
     or if the factor is learned.
     """
-    origins = site.origin(site.queries, site.keys)
+    origins = _past_adapters(site, site.origin(site.queries, site.keys))
     if any(node.name == "normalize" for node in origins) or _learns_scale(site, origins):
         return None
 
@@ -58,6 +59,31 @@ def measure_scale(site: Site) -> Scale | None:
     return Scale(first, error) if error < abs(first) / 10 else None
 
 
+def _past_adapters(site: Site, origins: list[Node]) -> list[Node]:
+    """The origins, with the sum in place of projections that are added up, as a LoRA adapter's is to its base's."""
+    steps = [*site.steps_to(site.queries), *site.steps_to(site.keys)]
+    for total in sorted(set(steps), key=lambda node: node.index):
+        if not (total.does("addition") and len(total.live) == 2):
+            continue
+        left, right = ({origin for origin in origins if origin.passes_to(term)} for term in total.live)
+        if left and right and not left & right:
+            origins = [*(origin for origin in origins if origin not in left | right), total]
+    return origins
+
+
+def qk_norm_gain(site: Site) -> float:
+    """The square of a constant above 1 by which both queries and keys are multiplied after their norms, or else 1.
+
+    Such a constant is the norms' gain, fixed where it is more often learned.
+    """
+    gains = []
+    for operand in (site.queries, site.keys):
+        norms = [norm.end for norm in norms_in(site.trace) if [norm.end] == site.origin(operand)]
+        users = [node for norm in norms for node in site.trace.between(norm, operand)[:1]]
+        gains += [node.args[-1] for node in users if node.does("multiplication") and type(node.args[-1]) is float]
+    return gains[0] ** 2 if len(gains) == 2 and gains[0] == gains[1] > 1 else 1.0
+
+
 def _learns_scale(site: Site, origins: list[Node]) -> bool:
     steps = [
         node
@@ -76,15 +102,7 @@ def gain_to(site: Site, score: float) -> float:
     return score / (slope.max().item() * site.log_base) if slope.numel() and slope.max() > 0 else score
 
 
-def same_at_every_position(site: Site, generator: torch.Generator) -> dict[Node, Tensor]:
-    """Replacements that give every token one query and one key, before any rotation."""
-    return {
-        node: torch.randn(node.shape[-1], generator=generator).to(node.value).expand(node.shape)
-        for node in site.origin(site.queries, site.keys)
-    }
-
-
-def score_matrices(site: Site, replaced: dict[Node, Tensor]) -> Tensor:
+def score_matrices(site: Site, replaced: Values) -> Tensor:
     """The raw products as (rows, queries, keys)."""
     raw = site.trace.replay(site.scores.node, replaced)
     ordered = raw.movedim((site.operands["queries"].lands, site.operands["keys"].lands), (-2, -1))

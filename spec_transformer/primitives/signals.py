@@ -3,14 +3,16 @@
 import torch
 from torch import Tensor
 
-from .graph import Node, Trace, bits
+from .graph import Node, Trace, Values, bits
+from .norms import Norm, norms_in
 from .scores import visible
 from .sites import Site
 
 
 def position_signal(trace: Trace, sites: list[Site], length: int) -> str:
     """Read from the operations, so that the checks on behaviour do not decide whether they apply."""
-    if any(rotates(site, operand) for site in sites for operand in (site.queries, site.keys)):
+    terms = [term for site in sites for term in site.terms]
+    if any(rotates(term, operand) for term in terms for operand in (term.queries, term.keys)):
         return "rotary"
     if tables := added_tables(trace, sites, (length, length + 1, length + 2)):  # with up to two tokens put in front
         return "learned" if tables[0][1].learned else "sinusoid"
@@ -24,15 +26,45 @@ def varies(x: Tensor) -> bool:
 
 
 def rotates(site: Site, operand: Node) -> bool:
-    """Whether queries or keys are multiplied by a table of sines on their way to the scores."""
+    """Whether queries or keys are multiplied by a table of sines on their way to the scores, or to their QK-norm."""
+    return _rotated(site, operand) or bool(norms_after_rotation(site, operand))
+
+
+def _rotated(site: Site, operand: Node) -> bool:
     factors = [table for node in site.steps_to(operand) if node.does("multiplication") for table in node.constants]
     return any(_is_wave(site.trace, table) for table in factors)
 
 
+def norms_after_rotation(site: Site, *operands: Node) -> list[Norm]:
+    """The QK-norms that are given rotated queries or keys."""
+    origins = site.origin(*operands)
+    return [norm for norm in norms_in(site.trace) if norm.end in origins and _rotated(site, norm.start)]
+
+
+def before_rotation(site: Site, *operands: Node) -> list[Node]:
+    """The projections or norms whose results are rotated into these operands."""
+    later = {norm.end: norm.start for norm in norms_after_rotation(site, *operands)}
+    return site.origin(*(later.get(node, node) for node in site.origin(*operands)))
+
+
+def without_later_norms(site: Site, replaced: Values) -> Values:
+    """The replacements, and more that leave out each norm behind a rotation: its gains would hide the angles."""
+    norms = norms_after_rotation(site, site.queries, site.keys)
+    return {**replaced, **{norm.end: site.trace.replay(norm.start, replaced) for norm in norms}}
+
+
 def rotating(sites: list[Site]) -> list[Site]:
     """The self-attentions that rotate queries or keys which still lie at their tokens' places."""
-    own = [site for site in sites if not (site.cross or site.displaced(site.queries))]
+    own = [term for site in sites for term in site.terms if not (term.cross or term.displaced(term.queries))]
     return [site for site in own if rotates(site, site.queries) or rotates(site, site.keys)]
+
+
+def same_at_every_position(site: Site, generator: torch.Generator) -> Values:
+    """Replacements that give every token one query and one key, before any rotation."""
+    same = {}
+    for node in before_rotation(site, site.queries, site.keys):
+        same[node] = torch.randn(node.shape[-1], generator=generator).to(node.value).expand(node.shape)
+    return without_later_norms(site, same)
 
 
 def _is_wave(trace: Trace, table: Node) -> bool:

@@ -1,7 +1,7 @@
 """Attention sites: the places in a trace where scores become weights and weights meet values."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from ..data.names import says
-from ..subject.modules import is_named_norm
 from .graph import Node, Trace
+from .norms import norms_in
 from .products import Operand, Product, mixers
 from .violation import Violation
 
@@ -24,6 +24,12 @@ class Site:
     softmax: Node  # or the exp of a hand-written one
     mix: Product
     weighting: Operand  # the weights, as a factor of `mix`
+    other_scores: tuple[Product, ...] = ()  # added to `scores`: latent attention multiplies its rotated features apart
+
+    @property
+    def terms(self) -> list["Site"]:
+        """The site once for each product that is a term of its scores."""
+        return [self, *(replace(self, scores=scores, other_scores=()) for scores in self.other_scores)]
 
     # Its tensors
 
@@ -92,12 +98,12 @@ class Site:
 
     def origin(self, *operands: Node) -> list[Node]:
         """The projections or norms whose results become these operands, or the inputs themselves."""
-        normed = {node for span in self.trace.spans if is_named_norm(span.module) for node in span.returned}
+        normed = {norm.end for norm in norms_in(self.trace)}
         found = []
         for operand in operands:
             todo, starts = [operand], []
             for node in todo:
-                if node.product or node.does("norm") or node in normed or not node.live or node.name == "embedding":
+                if node.product or node in normed or not node.live or node.name == "embedding":
                     starts.append(node)
                 else:
                     todo += [parent for parent in dict.fromkeys(node.live) if parent not in todo]
@@ -121,7 +127,25 @@ class Site:
 
     @property
     def head_width(self) -> int:
+        """The number of features that `scores` sums over."""
         return self.scores.left.node.shape[self.scores.left.summed]
+
+    @property
+    def model_head_width(self) -> int:
+        """The head width that the scale is due to, over all terms of the scores.
+
+        Latent attention may absorb the keys' projection into the queries: q.(W c) is computed as (W^T q).c. That widens
+        the product and leaves the head as it was, so such features count with the width that they had before.
+        """
+        width = 0
+        for term in self.terms:
+            width += term.head_width
+            for node in term.origin(term.queries):
+                if node.product and len(node.live) == len(node.constants) == 1 and node.constants[0].value.ndim > 2:
+                    projected = all(start.product for start in term.origin(node.live[0]))
+                    per_head = not node.name.startswith("conv") and node.live[0].value.ndim == node.value.ndim
+                    width += node.live[0].shape[-1] - node.shape[-1] if projected and per_head else 0
+        return width
 
     # Its variant
 
@@ -234,5 +258,8 @@ def _site(trace: Trace, softmax: Node, products: list[Product]) -> Site | None:
     mixes = [(mix, operand) for mix in products for operand in (mix.left, mix.right) if holds_weights(operand)]
     if not (scores and mixes and mixes[0][1].own >= 0):
         return None
-    # The running maximum of an online softmax brings in the scores of earlier tiles. Its own are the last.
-    return Site(trace, scores[0] if softmax.name == "softmax" else scores[-1], softmax, *mixes[0])
+    if softmax.name != "softmax":  # the running maximum of an online softmax brings in the scores of earlier tiles
+        return Site(trace, scores[-1], softmax, *mixes[0])
+    first, *others = scores
+    added = [other for other in others if other.node.shape == first.node.shape == softmax.shape]
+    return Site(trace, first, softmax, *mixes[0], tuple(added if len(added) == 1 else ()))

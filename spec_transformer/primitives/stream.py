@@ -4,9 +4,11 @@ import itertools
 from dataclasses import dataclass
 
 from ..data.names import says
-from ..subject.modules import is_named_norm
 from .graph import Node, Span, Trace, bits
+from .norms import norms_in
 from .products import mixers
+
+MOST_PROJECTIONS = 2  # behind an attention and within its branch; more mean that the feed-forward lies there too
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,12 @@ class Merge:
 
 
 def merges(trace: Trace) -> list[Merge]:
+    if "merges" not in trace.memo:
+        trace.memo["merges"] = _find_merges(trace)
+    return trace.memo["merges"]
+
+
+def _find_merges(trace: Trace) -> list[Merge]:
     found = []
     for total in trace.nodes:
         if total.does("addition", "weighted_addition") and len(total.live) > 1:
@@ -46,20 +54,20 @@ def _merge(trace: Trace, total: Node, skip: Node, branch: Node) -> Merge | None:
 
 
 def norm_outputs(trace: Trace) -> set[Node]:
-    """The results of norms, called as functions or as modules."""
-    spans = list(filter(is_norm, trace.spans))
-    inline = {node for node in trace.nodes if node.does("norm") and not any(node in span for span in spans)}
-    return inline | {span.returned[0] for span in spans}
+    return {norm.end for norm in norms_in(trace)}
 
 
-def is_norm(span: Span) -> bool:
-    """A module called a norm that holds no other module, and returns the shape that it is given."""
-    return is_named_norm(span.module) and not span.module._modules and span.keeps_shape
+def fewest_products(trace: Trace, start: Node, end: Node) -> int:
+    """How many projections lie on the most direct path from `start` to `end`."""
+    counts = {start: 0}
+    for node in trace.between(start, end):
+        counts[node] = min((counts[parent] for parent in node.parents if parent in counts), default=0) + node.product
+    return counts.get(end, 0)
 
 
 def feed_forwards(trace: Trace, found: list[Merge]) -> list[Merge]:
     """The merges whose branch has two products in a row and no attention."""
-    attention = bits(filter(_mixes_positions, mixers(trace)))
+    attention = bits(position_mixers(trace))
     return [
         merge
         for merge in found
@@ -68,16 +76,48 @@ def feed_forwards(trace: Trace, found: list[Merge]) -> list[Merge]:
     ]
 
 
-def _mixes_positions(node: Node) -> bool:
-    """A router's weights times its experts' outputs is a product of activations too; its operands differ in rank."""
-    routes = node.name == "einsum" and abs(node.parents[0].value.ndim - node.parents[1].value.ndim) > 1
-    return node.value.ndim > 2 and not routes
+def position_mixers(trace: Trace) -> list[Node]:
+    """The products of two activations, less those that only weigh a token's experts.
+
+    In the latter, the operands differ in rank, or one of them holds weights that the router has picked.
+    """
+    found = []
+    for node in mixers(trace):
+        left, right = node.parents[-2:]
+        weighs_experts = node.name == "einsum" and abs(left.value.ndim - right.value.ndim) > 0 and _after_router(node)
+        unequal = node.name == "einsum" and abs(left.value.ndim - right.value.ndim) > 1
+        if node.value.ndim > 2 and not (unequal or weighs_experts):
+            found.append(node)
+    return found
+
+
+def _after_router(product: Node) -> bool:
+    return any(operand.does("lookup") and operand.parents[0].redo is None for operand in product.parents)
 
 
 def layers_around(trace: Trace, node: Node) -> list[Span]:
-    """The calls around the node, innermost first, that keep their input's shape and are layers by name or by place."""
+    """The calls around the node, innermost first, that keep their input's shape and are layers.
+
+    A layer is an entry of a stack, or is called one, or holds an attention and a feed-forward.
+    """
     around = (span for span in trace.spans if span.path and node in span and span.keeps_shape)
-    return [span for span in around if span.stacked or says("layer", span.type_name)]
+    return [span for span in around if span.stacked or says("layer", span.type_name) or holds_layer(trace, span)]
+
+
+def holds_layer(trace: Trace, span: Span) -> bool:
+    """Whether the call runs an attention, and then a feed-forward on the same stream."""
+    key = f"layer {span.path} {span.start}"
+    if key not in trace.memo:
+        attention = [node for node in position_mixers(trace) if node in span]
+        trace.memo[key] = bool(attention) and _feeds_forward(trace, span, attention[-1])
+    return trace.memo[key]
+
+
+def _feeds_forward(trace: Trace, span: Span, attention: Node) -> bool:
+    later = [merge for merge in feed_forwards(trace, merges(trace)) if merge.total in span]
+    if any(attention.feeds(merge.branch) and merge.total.shape == span.returned[0].shape for merge in later):
+        return True
+    return fewest_products(trace, attention, span.returned[0]) > MOST_PROJECTIONS
 
 
 def layer_around(trace: Trace, node: Node) -> Span | None:

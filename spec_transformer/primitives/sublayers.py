@@ -1,5 +1,6 @@
 """The norms and feed-forwards inside a target, each as a Subject at the shape with which its parent calls it."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -10,9 +11,10 @@ from ..subject import Subject
 from ..subject.modules import attributes, last_step
 from ..subject.parts import standalone
 from .graph import Node, Replayed, Span, Trace
-from .probing import fullest_trace, precise, traced
+from .norms import Norm, is_called_a_norm, norms_in, statistic_axes
+from .probing import fullest_trace, precise, sites_in, traced
 from .products import mixers
-from .stream import Merge, feed_forwards, is_norm, merges
+from .stream import Merge, feed_forwards, layers_around, merges, position_mixers
 
 
 def norms(subject: Subject) -> list[Subject]:
@@ -21,8 +23,19 @@ def norms(subject: Subject) -> list[Subject]:
 
 
 def norm_modules(subject: Subject) -> list[Subject]:
-    """Without the calls of torch's own functions, whose formula is not in question."""
+    """The norms that are modules, and so may hold a gain and a shift."""
     return [norm for norm in norms(subject) if not isinstance(norm.obj, Replayed)]
+
+
+def norms_with_formula(subject: Subject) -> list[Subject]:
+    """The modules, and the inline arithmetic that holds no weight. torch's own functions are not in question."""
+    usual = [norm for norm in norms(subject) if subject.stated_of(norm.path, "norm") != "other"]
+    return [norm for norm in usual if not isinstance(norm.obj, Replayed) or _is_plain_arithmetic(norm.obj)]
+
+
+def _is_plain_arithmetic(norm: Replayed) -> bool:
+    steps = norm.trace.between(norm.starts[0], norm.end)
+    return not (norm.end.does("norm") or any(constant.learned for node in steps for constant in node.constants))
 
 
 def _norms(subject: Subject) -> list[Subject]:
@@ -31,24 +44,46 @@ def _norms(subject: Subject) -> list[Subject]:
     trace = fullest_trace(subject) if subject.kind != "position" else None
     if trace is None:
         return []
-    spans = list(filter(is_norm, trace.spans))
     parts: dict[object, Subject] = {}
-    for span in spans:
-        if len(span.given) == 1 and span.given[0].sources and not _over_space(subject, span.module):
-            part = standalone(subject, span.path, "norm", span.module, span.given[0].value)
-            parts.setdefault(_sort_of(span), replace(part, pristine=span.module))
-    for node in trace.nodes:
-        if node.does("stream_norm") and node.sources and not any(node in span for span in spans):
-            given = node.parents[0]
-            part = standalone(subject, node.module, "norm", Replayed(trace, (given,), node), given.value)
-            parts.setdefault(node.where, part)
+    for norm in norms_in(trace):
+        span = norm.span
+        sort = _sort_of(span) if span else norm.end.where
+        if sort in parts or not _normalises_features(subject, trace, norm):
+            continue
+        path, function = (
+            (span.path, span.module) if span else (norm.end.module, Replayed(trace, (norm.start,), norm.end))
+        )
+        part = standalone(subject, path, "norm", function, norm.start.value, _feature_axis(subject, trace, norm))
+        parts[sort] = replace(part, pristine=span.module) if span else part
     return list(parts.values())
 
 
-def _over_space(subject: Subject, module: nn.Module) -> bool:
-    """Vision and audio models rightly normalise their feature maps over all positions."""
+def _normalises_features(subject: Subject, trace: Trace, norm: Norm) -> bool:
+    """Whether it is meant to be a Transformer's norm, which treats each position alone.
+
+    Vision and audio models rightly normalise their feature maps over all positions, and forecasters their raw input.
+    """
+    span = norm.span
+    if not norm.start.sources or (span and len(span.given) > 1):
+        return False
     spatial = subject.profile.value("input") == "image" or subject.convention.layout.axes.startswith("BD")
-    return spatial and isinstance(module, nn.GroupNorm | nn.BatchNorm2d | nn.InstanceNorm2d)
+    if span and is_called_a_norm(span):
+        return not (spatial and isinstance(span.module, nn.GroupNorm | nn.BatchNorm2d | nn.InstanceNorm2d))
+    if not (span or norm.by_hand):
+        return norm.end.does("stream_norm")
+    in_a_branch = any(norm.end in merge.inner for merge in merges(trace))
+    return in_a_branch or (norm.start.learned and not (spatial and len(statistic_axes(trace, norm)) > 1))
+
+
+def _feature_axis(subject: Subject, trace: Trace, norm: Norm) -> int:
+    """The last axis, unless the statistics run along one other that has the width of a projection, as channels do."""
+    shape, probe = norm.start.shape, subject.probe
+    widths = {size for node in trace.nodes if node.product for weight in node.constants for size in weight.shape[:2]}
+    widths -= {probe.batch, probe.length, probe.memory}
+    if not widths.intersection(shape[:-1]):
+        return -1
+    axes = statistic_axes(trace, norm)
+    return axes[0] if len(axes) == 1 and shape[axes[0]] in widths else -1
 
 
 def _sort_of(span: Span) -> tuple[object, ...]:
@@ -72,15 +107,15 @@ def _ffns(subject: Subject, core: bool) -> Iterator[Subject]:
     trace = traced(subject, cross=True)
     if trace is None:
         return
-    named = _named_ffns(trace)
-    for span in named:
+    modules = _ffn_modules(subject, trace)
+    for span in modules:
         if _routes(trace.within(span)):  # a replay would keep the recorded choice of experts
             yield standalone(precise(subject), span.path, "layer", span.module, span.given[0].value)
         else:
             yield from _stretch(subject, trace, span.path, span.given[0], span.returned[0], trace.within(span), core)
     for merge in _inline_ffns(trace):
         first = merge.products[0]
-        if not any(first in span for span in named):
+        if not any(first in span for span in modules):
             yield from _stretch(subject, trace, first.module, merge.fork, merge.branch, list(merge.inner), core)
 
 
@@ -102,19 +137,44 @@ def _routes(nodes: list[Node] | tuple[Node, ...]) -> bool:
     return any(node.does("routing") for node in nodes)
 
 
-def _named_ffns(trace: Trace) -> list[Span]:
-    """The outermost modules that are called a feed-forward and map one tensor to its like."""
+def _ffn_modules(subject: Subject, trace: Trace) -> list[Span]:
+    """The outermost modules that map one tensor to its like with no attention, and are a feed-forward.
+
+    They are called so, or follow their layer's attention and project twice with no step along the sequence.
+    """
+    attention = [site.mix.node for site in sites_in(subject, trace)]
 
     def is_ffn(span: Span) -> bool:
-        named = says("feed_forward", last_step(span.path), span.type_name) and not says("convolution", span.type_name)
-        maps = span.keeps_shape and len(span.given) == 1
-        return bool(span.path) and named and maps and any(node.product for node in trace.within(span))
+        if not (span.path and span.keeps_shape and len(span.given) == 1) or any(node in span for node in attention):
+            return False
+        if says("feed_forward", last_step(span.path), span.type_name) and not says("convolution", span.type_name):
+            return any(node.product for node in trace.within(span))
+        return _projects_twice(subject, trace, span) and _follows_attention(trace, span, attention)
 
     def holds(outer: Span, inner: Span) -> bool:
         return outer.start <= inner.start and inner.stop <= outer.stop and len(outer.path) < len(inner.path)
 
     spans = list(filter(is_ffn, trace.spans))
     return [span for span in spans if not any(holds(other, span) for other in spans)]
+
+
+def _projects_twice(subject: Subject, trace: Trace, span: Span) -> bool:
+    """A convolution, a recurrence and a projection of the positions all make it another sort of mixer."""
+    nodes = [node for node in trace.between(span.given[0], span.returned[0]) if node in span]
+    products = [node for node in nodes if node.product]
+    in_a_row = any(first.feeds(second) for first, second in itertools.combinations(products, 2))
+    over_positions = any(subject.probe.length in weight.shape for node in products for weight in node.constants)
+    stepping = any(node.does("ordered") for node in nodes) or set(nodes) & set(position_mixers(trace))
+    return in_a_row and not over_positions and (_routes(nodes) or not stepping)
+
+
+def _follows_attention(trace: Trace, span: Span, attention: list[Node]) -> bool:
+    """Whether it is a sublayer: it works on the stream of a layer whose attention has run."""
+    layers = [*layers_around(trace, trace.nodes[span.stop - 1]), trace.spans[-1]]
+    layer = next(layer for layer in layers if layer is trace.spans[-1] or layer.start < span.start)
+    on_stream = bool(layer.returned) and span.returned[0].shape[-1] == layer.returned[0].shape[-1]
+    in_a_branch = any(span.returned[0].passes_to(merge.branch) for merge in merges(trace) if merge.total in layer)
+    return (on_stream or in_a_branch) and any(node in layer and node.index < span.start for node in attention)
 
 
 def _inline_ffns(trace: Trace) -> Iterator[Merge]:

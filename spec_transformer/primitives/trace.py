@@ -5,6 +5,7 @@ a kernel outside torch, where plain attention gives its result.
 A recorded call takes another code path than a plain one: verdicts about paths never rest on it.
 """
 
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -93,7 +94,7 @@ class Recorder(TorchFunctionMode):
         first = args[0] if args and isinstance(args[0], Tensor) else None
         version = _version(first)
         result = func(*args, **kwargs)
-        if first is not None and (_version(first) != version or name == "setitem"):
+        if first is not None and (_version(first) != version or name == "setitem" or _writes(func, first)):
             node = self._add(name, first, _redo_in_place(func, *operands), *operands)
             node.written = True
             self._write_through(first, node)
@@ -206,6 +207,12 @@ def _operation(func: Any) -> str | None:
         return name.strip("_").removeprefix("linalg_").removeprefix("special_")
     attribute = getattr(func.__self__, "__name__", "")
     return attribute if attribute in OPERATIONS["property"] else None
+
+
+def _writes(func: Any, first: Tensor) -> bool:
+    """Whether an operation such as `add_` or `+=` changes a tensor from inference mode, which counts no writes."""
+    name = getattr(func, "__name__", "")
+    return first.is_inference() and bool(re.fullmatch(r"[a-z]\w*[^_]_|__i(add|sub|mul|div|truediv)__", name))
 
 
 def _users_line() -> tuple[str, int]:

@@ -12,6 +12,7 @@ LINEAR = (
     "addition",
     "subtraction",
     "fill",
+    "triangle",
     "dropout",
     "rearrangement",
     "reshape",
@@ -28,9 +29,7 @@ def without_softmax(trace: Trace) -> list[Node]:
     def plain(start: Node, end: Node) -> bool:
         steps = trace.between(start, end)
         scalings = [node for node in steps if node.does("multiplication", "division")]
-        by_a_number = all(
-            len(node.live) == 1 and all(c.value.numel() == 1 for c in node.constants) for node in scalings
-        )
+        by_a_number = all(len(node.live) == 1 and all(map(_is_number_or_mask, node.constants)) for node in scalings)
         return by_a_number and all(node.does(*LINEAR) for node in steps)
 
     def projected(operand: Operand) -> bool:
@@ -43,6 +42,10 @@ def without_softmax(trace: Trace) -> list[Node]:
         if scores.left.own >= 0 and scores.right.own >= 0 and projected(scores.left) and projected(scores.right)
         if scores.node.passes_to(mix.left.node) and plain(scores.node, mix.left.node)
     ]
+
+
+def _is_number_or_mask(factor: Node) -> bool:
+    return factor.value.numel() == 1 or bool(((factor.value == 0) | (factor.value == 1)).all())
 
 
 def _since_product(operand: Node) -> list[Node]:

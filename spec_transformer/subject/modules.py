@@ -112,10 +112,5 @@ def attention_names(modules: dict[str, nn.Module]) -> list[str]:
     return [name for name in map(type_name, modules.values()) if says("attention", name)]
 
 
-def is_named_norm(module: nn.Module) -> bool:
-    """Standalone scripts hold a copy of this, so it cannot use the table of names."""
-    return "norm" in type(module).__name__.lower()
-
-
 def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")

@@ -104,8 +104,14 @@ def view(subject: Subject, visit: Visit, probe: Inputs, given: int | None = None
     return replace(subject.under(watch), profile=profile)
 
 
-def standalone(parent: Subject, path: str, kind: str, function: Callable[[Tensor], Any], like: Tensor) -> Subject:
-    """A part of one tensor argument as a Subject of its own, at the shape with which its parent called it."""
+def standalone(
+    parent: Subject, path: str, kind: str, function: Callable[[Tensor], Any], like: Tensor, features: int = -1
+) -> Subject:
+    """A part of one tensor argument as a Subject of its own, at the shape with which its parent called it.
+
+    `features` is the axis of `like` that holds them.
+    """
+    like = like.movedim(features, -1)
     probe, shape = parent.probe, tuple(like.shape)
     options = [Axes.within(shape, probe.batch, length) for length in (probe.length, probe.memory)]
     batched = [axes for axes in options if axes and (axes.batch is not None or axes.merged)]
@@ -115,11 +121,11 @@ def standalone(parent: Subject, path: str, kind: str, function: Callable[[Tensor
 
     def read(raw: Any, inputs: Inputs) -> Tensor | None:
         outs = float_tensors(raw)
-        return axes.read(outs[0], batch) if outs and outs[0].numel() == like.numel() else None
+        return axes.read(outs[0].movedim(features, -1), batch) if outs and outs[0].numel() == like.numel() else None
 
     return Subject(
         function,
-        Convention(("x",), {"x": "x"}, _AsCalled("as called", axes, shape), read),
+        Convention(("x",), {"x": "x"}, _AsCalled("as called", axes, shape, features), read),
         Profile(kind=Entry(kind, "name"), output=Entry("sequence", "probed")),
         Stream(width=width),
         Case(batch, length),
@@ -134,7 +140,8 @@ def standalone(parent: Subject, path: str, kind: str, function: Callable[[Tensor
 @dataclass(frozen=True)
 class _AsCalled(Layout):
     inner: Axes
-    shape: tuple[int, ...]
+    shape: tuple[int, ...]  # with the features last
+    features: int
 
     def encode(self, x: Tensor, canonical: str = "") -> Tensor:
-        return self.inner.write(x, self.shape)
+        return self.inner.write(x, self.shape).movedim(-1, self.features)

@@ -16,7 +16,7 @@ from .convention import Convention
 from .copies import convert, duplicate
 from .inputs import Inputs, Stream, spread
 from .masks import Port
-from .modules import walk
+from .modules import inside, walk
 from .refusals import Misshapen, refusals
 from .tables import tables_among
 
@@ -95,7 +95,7 @@ class Subject:
     head_widths: tuple[int, ...] = ()  # the only ones that it accepts, in ascending order
     ports: tuple[Port, ...] = ()  # the ways to hide keys from it
     cache: "Protocol | None" = None
-    facts: Mapping[str, Any] = field(default_factory=dict)  # see discover/facts.py
+    facts: dict[str, Any] = field(default_factory=dict)  # see discover/facts.py
     problems: dict[str, str] = field(default_factory=dict)  # area -> why its checks apply and cannot be run
     dtype: torch.dtype = torch.float32
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
@@ -151,6 +151,13 @@ class Subject:
     def takes(self, role: str) -> bool:
         """Whether its call has a parameter with this role."""
         return role in self.convention.roles
+
+    def stated_of(self, part: str | None, key: str, default: Any = None) -> Any:
+        """A profile entry, as it holds for the part at this path. A known variant covers its library's modules only."""
+        entry = self.profile.get(key)
+        if entry and entry.origin == "known" and part is not None and "known_parts" in self.facts:
+            return entry.value if any(inside(part, known) for known in self.facts["known_parts"]) else default
+        return self.profile.value(key, default)
 
     def lengths_of(self, memory: bool) -> Lengths:
         return self.memory_lengths if memory else self.lengths

@@ -3,20 +3,19 @@
 import math
 
 from ...data.case import Case
-from ...primitives.oracle import expected_scale
 from ...primitives.scores import Scale
 from ...subject import Subject
 
 SPELLINGS = {"1/sqrt({})": -0.5, "1/{}": -1, "sqrt({})": 0.5, "{}": 1, "1/{}^(1/4)": -0.25, "1/{}^2": -2}
 
 
-def wrong_scale(subject: Subject, case: Case, scale: Scale, head_width: int) -> tuple[str, str]:
+def wrong_scale(subject: Subject, case: Case, scale: Scale, head_width: int, due: float) -> tuple[str, str]:
     """What was seen, and the cause."""
     digits = f"{scale.factor:.4g}"
     how = "not scaled" if scale.near(1) else f"scaled by {_spelling(subject, case, scale, head_width) or digits}"
     declaration = "1/d" if scale.near(1 / head_width) else digits
     return (
-        f"Scores are {digits} times q.k, and should be {expected_scale(subject, head_width):.4g} times.",
+        f"Scores are {digits} times q.k, and should be {due:.4g} times.",
         f"Scores are {how}; the head width is {head_width}. If that is meant, say --declare scale={declaration}.",
     )
 

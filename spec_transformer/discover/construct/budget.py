@@ -17,7 +17,10 @@ class TooLarge(NoVerdict):
 
 
 class Budget(TorchFunctionMode):
-    """Refuses a construction before it allocates more than MOST_NUMBERS."""
+    """Refuses a construction before it allocates more than MOST_NUMBERS.
+
+    It also zeroes what `torch.empty` returns. Code that means to load a checkpoint leaves its weights uninitialised.
+    """
 
     left = MOST_NUMBERS
 
@@ -31,4 +34,4 @@ class Budget(TorchFunctionMode):
                     f"building it would allocate over {MOST_NUMBERS // 10**6} million numbers. Give it smaller sizes "
                     "with --arg NAME=VALUE, or point at a factory that builds it small."
                 )
-        return func(*args, **kwargs)
+        return (torch.zeros if func is torch.empty and "memory_format" not in kwargs else func)(*args, **kwargs)
