@@ -152,6 +152,13 @@ def test_a_classifier_that_looks_for_the_pad_id_is_not_blamed_for_it():
     assert statuses == {"mask.zero-weight": "skip", "causal.no-leak": "pass"}
 
 
+@pytest.mark.parametrize("model_type", ["mbart", "plbart"])
+@pytest.mark.parametrize(("task", "status"), [("causal", "pass"), ("seq2seq", "skip")])
+def test_only_the_class_that_rolls_its_labels_is_exempt_from_the_shift(model_type, task, status):
+    report = spec_transformer.check(f"hf:{model_type}", arguments={"task": task}, only="loss.shift", effort="quick")
+    assert [result.status for result in report.targets[0].results] == [status]
+
+
 def test_a_subclass_with_its_own_forward_does_not():
     class Own(transformers.LlamaModel):
         def forward(self, input_ids, hide=None):
