@@ -7,16 +7,16 @@ from dataclasses import replace
 import pytest
 
 from conformance.sweep import store
-from conformance.sweep.entries import ROOT, entries
+from conformance.sweep.entries import ROOT, entries, model_types
 from conformance.sweep.publish import publish
-from conformance.sweep.results import Problem, Run
+from conformance.sweep.results import Problem, Run, Sweep
 from conformance.sweep.test_sweep import attempt
 from conformance.sweep.triage import triaged
 from spec_transformer.runner.process import Worker
 
 
-def failing(name, check, text="It leaks."):
-    return Run("causal", name, "eager", {check: "fail"}, [Problem(check, text)])
+def failing(name, check, text="It leaks.", **fields):
+    return Run("causal", name, "eager", {check: "fail"}, [Problem(check, text, **fields)])
 
 
 def fill(folder, *special):
@@ -71,3 +71,51 @@ def test_the_reports_show_what_is_untriaged_as_text(tmp_path):
     findings = (tmp_path / "findings.md").read_text(encoding="utf-8")
     assert "in: rwkv. Script" in findings
     assert "Mamba" not in findings
+
+
+def published(folder, *special):
+    """The matrix and the list of findings, for a sweep in which only these runs fail."""
+    fill(folder / "runs", *special)
+    publish(folder / "runs", folder)
+    return [(folder / name).read_text(encoding="utf-8") for name in ("architectures.html", "findings.md")]
+
+
+def test_faults_and_limits_are_listed_and_counted_apart(tmp_path):
+    runs = [failing(name, "cache.matches-full") for name in ("mamba", "bamba", "zamba2")]
+    for report in published(tmp_path, *runs):
+        assert "Faults: 2. Documented or deliberate limits: 1." in report
+        faults, _, limits = report.rpartition("Documented or deliberate limits")
+        assert "findings/mamba-long-step.py" in faults and "findings/zamba2" not in faults
+        assert "findings/zamba2" in limits and "The floor is deliberate" in limits
+
+
+def test_the_matrix_prefers_a_confirmed_cause_to_the_checks_diagnosis(tmp_path):
+    explained = failing("zamba", "cache.matches-full", cause="A wrong guess.")
+    unexplained = failing("llama", "cache.matches-full", cause="The only lead.")
+    page, _ = published(tmp_path, explained, unexplained)
+    matrix = page.partition("</table>")[0]
+    assert "goes through the scan" in matrix and "A wrong guess." not in matrix
+    assert "The only lead. Untriaged." in matrix
+
+
+def test_a_folded_failure_needs_no_finding_and_can_show_one(tmp_path):
+    assert not triaged(failing("llama", "causal.prefix", follows=True)).untriaged
+    _, findings = published(tmp_path, failing("bamba", "cache.matches-full", follows=True))
+    assert "Fails `cache.matches-full` in: bamba." in findings
+
+
+def test_coverage_counts_each_model_type_once():
+    passed = {"causal.no-leak": "pass"}
+    runs = [
+        Run("causal", "bart", "eager", passed),
+        Run("seq2seq", "bart", "eager", passed),
+        Run("causal", "blt", "eager", error="It raised."),
+        Run("torch", "Transformer", "fast", passed),
+    ]
+    coverage = Sweep(runs, [], {}, model_types=9).coverage
+    assert coverage == "The sweep tries 2 of the 9 model types of transformers, and 1 get a verdict."
+
+
+def test_the_librarys_model_types_include_those_that_are_not_swept():
+    swept = {entry.name for entry in entries() if entry.target.name.startswith("hf:")}
+    assert swept | {"wav2vec2", "detr"} <= model_types()

@@ -4,7 +4,9 @@ import tomllib
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from functools import cache
+from importlib import import_module
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
@@ -41,6 +43,12 @@ def versions() -> dict[str, str]:
         with suppress(PackageNotFoundError):
             installed[package] = version(package)
     return installed
+
+
+def model_types() -> set[str]:
+    """Every model type that some Auto class of transformers can build, for any task."""
+    tables = vars(import_module("transformers.models.auto.modeling_auto"))
+    return set().union(*(table for name, table in tables.items() if fnmatchcase(name, "MODEL_*MAPPING_NAMES")))
 
 
 def entries() -> list[Entry]:

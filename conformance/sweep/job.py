@@ -22,13 +22,13 @@ def run(entry: Entry) -> Run:
     torch.backends.mha.set_fastpath_enabled(entry.path != "slow")
     start = time.process_time()
     report = check_target(entry.target, Options())
-    headlines = [result for result in report.results if result.status in ("fail", "error") and not result.follows]
+    failures = [result for result in report.results if result.status in ("fail", "error")]
     return Run(
         entry.group,
         entry.name,
         entry.path,
         statuses={result.id: result.status for result in report.results},
-        problems=[Problem(result.id, f"{result.reason} {result.cause}".strip()) for result in headlines],
+        problems=[Problem(result.id, result.reason, result.cause, bool(result.follows)) for result in failures],
         variants=[note.removeprefix(VARIANT) for note in report.notes if note.startswith(VARIANT)],
         error=report.error.partition("\n")[0],
         offered=NO_SDPA not in report.error,

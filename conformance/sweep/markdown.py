@@ -32,12 +32,11 @@ def findings(sweep: Sweep) -> str:
     blocks = [
         "# Findings",
         f"Failures of the [sweep](architectures.md) with {sweep.setting}.",
-        "## Confirmed",
-        "Each script uses the library alone, prints what it measures, and exits with an error if the fault is gone.",
-        *(_section(sweep, finding) for finding in sweep.findings if not finding.false_alarm),
+        f"{sweep.tally} The classes are model-labelled.",
+        "Each script uses the library alone, prints what it measures, and exits with an error if that has changed.",
     ]
-    if false_alarms := [_section(sweep, finding) for finding in sweep.findings if finding.false_alarm]:
-        blocks += ["## False alarms", "The code is right, and a check is wrong about it.", *false_alarms]
+    for kind, found in sweep.findings_by_kind().items():
+        blocks += [f"## {kind.heading}", kind.meaning, *(_section(sweep, finding) for finding in found)]
     return _document(*blocks)
 
 
@@ -45,9 +44,9 @@ def _section(sweep: Sweep, finding: Finding) -> str:
     runs = [run for run in sweep.runs if finding.shows_in(run)]
     checks = [f"`{problem.check}`" for run in runs for problem in run.problems if problem.finding == finding.id]
     evidence = f"Fails {_listed(checks)} in: {_listed(run.name for run in runs)}."
-    if not finding.false_alarm:
+    if finding.script:
         evidence += f" Script: [{finding.script}]({finding.script})."
-    return f"### {finding.title}\n\n{finding.explanation}\n\n{evidence}"
+    return "\n\n".join(filter(None, [f"### {finding.title}", finding.explanation, finding.basis, evidence]))
 
 
 def _table_by_reason(sweep: Sweep, reasons: Callable[[Run], list[str]]) -> str:

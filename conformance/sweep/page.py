@@ -3,7 +3,7 @@
 from spec_transformer.data.catalogue import CATALOGUE
 from spec_transformer.report.page import Markup, badge, page, tag, with_code
 
-from .results import Finding, Run, Sweep
+from .results import KINDS, Finding, Run, Sweep
 
 MARKS = {"fail": "✗", "error": "?", "pass": "✓", "skip": "·"}  # the worst first
 VERDICTS = {"pass": "pass", "fail": "fail", "error": "no verdict"}
@@ -37,7 +37,11 @@ def to_html(sweep: Sweep) -> str:
     titles = [tag("th", title) for title in ("architecture", "group", "verdict")]
     checks = [tag("th", tag("span", id), title=invariant.holds) for id, invariant in CATALOGUE.items()]
     head = tag("thead", tag("tr", *titles, *checks))
-    body = tag("tbody", *map(_row, sweep.architectures()))
+    findings = {finding.id: finding for finding in sweep.findings}
+    body = tag("tbody", *(_row(runs, findings) for runs in sweep.architectures()))
+    sections = []
+    for kind, found in sweep.findings_by_kind().items():
+        sections += [tag("h2", kind.heading), tag("p", kind.meaning, class_="muted"), *map(_section, found)]
     hint = "Search by name, group, verdict or failed check"
     return page(
         "Architectures by check",
@@ -47,17 +51,16 @@ def to_html(sweep: Sweep) -> str:
         tag("p", tag("input", type="search", placeholder=hint, aria_label=hint), " ", tag("output")),
         tag("p", LEGEND, class_="muted"),
         tag("div", tag("table", head, body), class_="scroll"),
-        tag("h2", "Findings"),
-        *map(_section, sweep.findings),
+        *sections,
         style=STYLE,
         script=SCRIPT,
     )
 
 
-def _row(runs: list[Run]) -> Markup:
+def _row(runs: list[Run], findings: dict[str, Finding]) -> Markup:
     """One architecture. The spaces keep the words of neighbouring cells apart, for the search."""
     name, group = runs[0].name, runs[0].group
-    if notes := dict.fromkeys(note for run in runs for note in _notes(run)):
+    if notes := dict.fromkeys(note for run in runs for note in _notes(run, findings)):
         name = tag("details", tag("summary", name), *notes)
     verdicts = []
     for run in runs:
@@ -74,18 +77,24 @@ def _mark(runs: list[Run], check: str) -> Markup:
     return tag("td")
 
 
-def _notes(run: Run) -> list[Markup]:
+def _notes(run: Run, findings: dict[str, Finding]) -> list[Markup]:
+    """A failure's cause is that of its finding, which a script confirms. The check's own diagnosis can be wrong."""
     notes = [tag("p", variant) for variant in run.variants]
     for problem in run.problems:
-        link = tag("a", problem.finding, href=f"#{problem.finding}") if problem.finding else "Untriaged."
-        notes.append(tag("p", tag("code", problem.check), f" {problem.text} ", link))
+        seen = [tag("code", problem.check), f" {problem.text} "]
+        if finding := findings.get(problem.finding):
+            link = tag("a", finding.title, href=f"#{finding.id}")
+            notes.append(tag("p", *seen))
+            notes.append(tag("p", f"{KINDS[finding.kind].name}: ", link, ". ", *with_code(finding.explanation)))
+        elif not problem.follows:
+            notes.append(tag("p", *seen, f"{problem.cause} Untriaged.".strip()))
     if run.error:
         notes.append(tag("p", run.excuse or f"Untriaged. {run.error}"))
     return notes
 
 
 def _section(finding: Finding) -> Markup:
-    proof = "A false alarm of this product." if finding.false_alarm else tag("a", finding.script, href=finding.script)
-    return tag(
-        "section", tag("h3", finding.title, id=finding.id), tag("p", *with_code(finding.explanation), " ", proof)
-    )
+    paragraphs = [tag("p", *with_code(text)) for text in (finding.explanation, finding.basis) if text]
+    if finding.script:
+        paragraphs.append(tag("p", tag("a", finding.script, href=finding.script)))
+    return tag("section", tag("h3", finding.title, id=finding.id), *paragraphs)

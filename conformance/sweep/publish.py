@@ -6,14 +6,14 @@ from pathlib import Path
 from spec_transformer.report.files import write_atomically
 
 from . import markdown, page, store
-from .entries import entries, versions
+from .entries import entries, model_types, versions
 from .results import Finding, Run, Sweep
 from .triage import FINDINGS, triaged
 
 
 def publish(results: Path, reports: Path) -> None:
     runs = _all_runs(results)
-    sweep = Sweep(runs, _findings_shown(runs), versions())
+    sweep = Sweep(runs, _findings_shown(runs), versions(), len(model_types()))
     write_atomically(reports / "architectures.html", page.to_html(sweep))
     write_atomically(reports / "architectures.md", markdown.summary(sweep))
     write_atomically(reports / "findings.md", markdown.findings(sweep))

@@ -27,4 +27,4 @@ def test_entry(entry, worker, finished, request):
     if not run.offered:
         pytest.skip(f"it has no {entry.path} path")
     if run.verdict != "pass":
-        pytest.xfail(run.excuse or ", ".join(problem.finding for problem in run.problems))
+        pytest.xfail(run.excuse or ", ".join(sorted({problem.finding for problem in run.problems} - {""})))

@@ -5,14 +5,10 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from .results import Finding, Run
+from .results import KINDS, Finding, Run
 
 TRIAGE = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
-FINDINGS = [
-    Finding(id, **fields, false_alarm=table == "false_alarm")
-    for table in ("finding", "false_alarm")
-    for id, fields in TRIAGE.get(table, {}).items()
-]
+FINDINGS = [Finding(id, kind, **fields) for kind in KINDS for id, fields in TRIAGE.get(kind, {}).items()]
 
 
 def triaged(run: Run) -> Run:

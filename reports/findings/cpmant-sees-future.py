@@ -1,4 +1,4 @@
-"""CPM-Ant's causal language model is not causal."""
+"""CPM-Ant reads its whole input in both directions."""
 
 import torch
 from transformers import CpmAntConfig, CpmAntForCausalLM

@@ -1,4 +1,4 @@
-"""MRA silently has no attention without its CUDA kernel."""
+"""MRA has no attention without its CUDA kernel."""
 
 import torch
 from transformers import MraConfig, MraForMaskedLM

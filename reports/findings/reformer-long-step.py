@@ -1,4 +1,4 @@
-"""Reformer crashes on a cached step of several tokens."""
+"""Reformer's cache takes one token at a time."""
 
 import torch
 from transformers import ReformerConfig, ReformerModelWithLMHead
