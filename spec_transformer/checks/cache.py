@@ -12,11 +12,13 @@ from ..primitives.violation import Inapplicable, Violation, because, require
 from ..subject import Inputs, Refused, Subject
 from ..subject.caches import Decoder, decode
 from ..subject.routes import causal_if_possible, routes
-from .needs import CACHED, PER_POSITION
-from .registry import check
+from .needs import CACHED
+from .registry import Need, check
 
 MOST_STEPS = 5
 SURVIVES = "Something of the earlier sequence survives the reset, or is shared between caches."
+
+DECODES = Need(lambda subject: subject.last_only or not subject.pooled, "it returns one result per sample")
 
 
 def schedules(subject: Subject) -> list[str]:
@@ -33,20 +35,24 @@ def stops(case: Case, schedule: str) -> list[int]:
     return sorted({max(1, prefill), min(prefill + 2, case.length), case.length})
 
 
-def _full_pass(subject: Subject, inputs: Inputs, ends: list[int]) -> Tensor:
-    """Where attention is not causal, each step is compared with a pass over all tokens so far."""
+def _full_pass(subject: Subject, inputs: Inputs, ends: list[int]) -> list[Tensor]:
+    """What each step is due to give. A target that is not causal, or returns one position, is run on each prefix."""
+    spans = list(pairwise([0, *ends]))
+    if subject.last_only:
+        return [subject(inputs.span(0, end)) for end in ends]
     if routes(subject) or subject.kind == "position":
-        return subject(inputs)
+        out = subject(inputs)
+        return [out[:, start:end] for start, end in spans]
     require(subject.bare, "it is not causal")
-    return torch.cat([subject(inputs.span(0, end))[:, start:] for start, end in pairwise([0, *ends])], dim=1)
+    return [subject(inputs.span(0, end))[:, start:] for start, end in spans]
 
 
-@check("cache.matches-full", CACHED, PER_POSITION, over=schedules)
+@check("cache.matches-full", CACHED, DECODES, over=schedules)
 def matches_full(subject: Subject, case: Case, schedule: str) -> None:
     """A crash on a step is a finding, once the prefill has run."""
     require(case.length > 1, "one token leaves no step")
     inputs, ends = causal_if_possible(subject, subject.draw(case)), stops(case, schedule)
-    want, decoder = _full_pass(subject, inputs, ends), Decoder(subject.fresh(), inputs)
+    due, decoder = _full_pass(subject, inputs, ends), Decoder(subject.fresh(), inputs)
     steps = [decoder.step(ends[0])]
     for start, end in pairwise(ends):
         try:
@@ -54,11 +60,13 @@ def matches_full(subject: Subject, case: Case, schedule: str) -> None:
         except Refused as error:
             seen = f"A step of {end - start} after {start} cached tokens raised {error}"
             raise Violation(seen, part="", context=error) from error
-    what = f"decoding in steps of {'+'.join(str(step.size(1)) for step in steps)}, {{place}} left the full pass"
-    expect_same(subject, inputs, torch.cat(steps, dim=1), want, what)
+    sizes = "+".join(str(end - start) for start, end in pairwise([0, *ends]))
+    what = f"decoding in steps of {sizes}, {{place}} left the full pass"
+    want = [full[:, -step.size(1) :] for full, step in zip(due, steps, strict=True)]
+    expect_same(subject, inputs, torch.cat(steps, dim=1), torch.cat(want, dim=1), what)
 
 
-@check("cache.isolated", CACHED, PER_POSITION, most=2)
+@check("cache.isolated", CACHED, DECODES, most=2)
 def isolated(subject: Subject, case: Case) -> None:
     """A target that has decoded a longer sequence before decodes as a new one does."""
     require(subject.cache and subject.cache.reusable, "its cache cannot be reset")

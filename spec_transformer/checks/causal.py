@@ -3,17 +3,16 @@
 import torch
 
 from ..data.case import Case
-from ..data.names import says
 from ..primitives.agreement import expect_same
 from ..primitives.dependence import Influence, influence, picture, positions
 from ..primitives.draws import causal_inputs
 from ..primitives.dropout import training_without_dropout
+from ..primitives.graph import Trace
 from ..primitives.oracle import extremes
 from ..primitives.probing import precise, sites_in, traced
 from ..primitives.trace import record
-from ..primitives.violation import noting, require, required
+from ..primitives.violation import fails, noting, require, required
 from ..subject import Inputs, Port, Subject
-from ..subject.modules import type_name
 from ..subject.routes import Route, describe, made_causal, must_read, routes
 from .needs import CAUSAL, PLAIN_FUNCTION, TRAINS, VISIBLE_SOFTMAX, attends
 from .registry import check
@@ -46,11 +45,25 @@ def no_leak_at_extremes(subject: Subject, case: Case, route: Route) -> None:
 @check("causal.no-leak", CAUSAL, TRAINS, over=routes, most=2, supplement=True)
 def no_leak_in_training(subject: Subject, case: Case, route: Route) -> None:
     """Dropout stays on, since it may decide the code path. Only an expert's follows its share of the tokens."""
-    has_experts = says("experts", *map(type_name, subject.modules.values()))
+    trace = traced(subject)
+    has_experts = trace is not None and any(node.sources and node.does("routing") for node in trace.nodes)
     training = training_without_dropout(subject) if has_experts else subject.training()
     subject, inputs = causal_inputs(training, case, route)
+    moved = changed_future(subject, inputs, case, route, "in train mode, ")
+    if fails(moved.expect_still, positions(inputs) < case.split):
+        require(not _picks_tokens_at_random(record(subject, inputs)), "in train mode it drops tokens at random")
     with noting(context="training"):
-        changed_future(subject, inputs, case, route, "in train mode, ").expect_still(positions(inputs) < case.split)
+        moved.expect_still(positions(inputs) < case.split)
+
+
+def _picks_tokens_at_random(trace: Trace) -> bool:
+    """As patch dropout does. An output's place then says nothing of its token's."""
+    for node in trace.nodes:
+        if node.sources and (node.does("lookup") or node.name == "gather"):
+            drawn = [step for index in node.constants for step in trace.among(index.ancestors) if step.does("random")]
+            if drawn:
+                return True
+    return False
 
 
 @check("causal.sees-past", CAUSAL, VISIBLE_SOFTMAX, over=routes, structural=True, supplement=True)

@@ -9,8 +9,9 @@ from ..data.case import Case
 from ..primitives.dependence import influence, positions
 from ..primitives.loss import Scoring, loss_of, scoring
 from ..primitives.probing import precise
-from ..primitives.violation import Violation, because, require
+from ..primitives.violation import Unearned, Violation, because, require
 from ..subject import Subject
+from ..subject.routes import always_causal
 from .registry import Need, check
 
 SCORES = Need(lambda subject: "loss_shift" in subject.profile, "it computes no loss over tokens")
@@ -27,6 +28,11 @@ def shift(subject: Subject, case: Case) -> None:
     if not scored.fits(wanted):
         seen = f"The loss is not the cross-entropy of each position's logits against {LABELS.get(wanted)}."
         raise Violation(seen, _other_shift(subject, case, scored, wanted), part="")
+    if not subject.profile.stated("loss_shift") and wanted != int(always_causal(subject)):
+        raise Unearned(
+            f"each position is scored against {LABELS[wanted]}, which is right only if the caller's labels suit that. "
+            f"If they do, say --declare loss_shift={wanted}"
+        )
 
 
 def _other_shift(subject: Subject, case: Case, scored: Scoring, wanted: int) -> str:

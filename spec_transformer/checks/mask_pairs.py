@@ -78,6 +78,7 @@ def combines_with_cache(subject: Subject, case: Case, port: Port) -> None:
         keep = keep.flip(1) | (torch.arange(case.length) >= stops[0])
     inputs = inputs.masked(port, keep)
     before = decode(subject.fresh(), inputs, stops)
+    require(before.size(1) == case.length, "a cached call returns its last position only")
     after = decode(subject.fresh(), subject.redraw(inputs, ~keep, port.memory), stops)
     require(not fails(expect_hidden, subject, inputs, port, keep), "the mask fails even without the cache")
     rows = real_rows(subject, inputs, port, keep)

@@ -13,7 +13,7 @@ from ..primitives.dependence import everywhere
 from ..primitives.draws import for_port, noise, usual_inputs
 from ..primitives.dropout import training_without_dropout
 from ..primitives.tolerance import finite_gap
-from ..primitives.violation import Untestable, Violation, fails, require
+from ..primitives.violation import Unearned, Untestable, Violation, fails, require
 from ..subject import Inputs, Port, Refused, Subject
 from ..subject.nested import leaves
 from .needs import padding_ports, unmasked_or_ports
@@ -78,10 +78,8 @@ def paths_agree_under_a_bias(subject: Subject, case: Case, port: Port) -> None:
 
 def _expect_one_result(subject: Subject, inputs: Inputs, rows: Tensor | None, when: str = "") -> None:
     """A path that the target refuses is a limit."""
-    usual, tracking = subject(inputs), subject.once("with grad", subject.fresh)
-    paths: dict[str, Callable[[], Tensor]] = {
-        "turning gradients on": lambda: tracking.run(inputs.tracked(), grad=True).out
-    }
+    usual = subject(inputs)
+    paths: dict[str, Callable[[], Tensor]] = {"turning gradients on": lambda: _with_gradients(subject, inputs)}
     if subject.takes("weights"):
         paths["asking for the weights"] = lambda: subject(replace(inputs, weights=True))
     if isinstance(subject.obj, nn.Module):
@@ -91,7 +89,15 @@ def _expect_one_result(subject: Subject, inputs: Inputs, rows: Tensor | None, wh
         with suppress(Refused):
             expect_same(subject, inputs, path(), usual, f"{name}{when} moved {{place}}", rows)
             compared += 1
-    require(compared, "it runs in one way only")
+    if not compared:
+        raise Unearned("it runs in one way only: it has no train mode, and its output takes no gradient")
+
+
+def _with_gradients(subject: Subject, inputs: Inputs) -> Tensor:
+    out = subject.once("with grad", subject.fresh).run(inputs.tracked(), grad=True).out
+    if not out.requires_grad or subject.facts.get("copies_inputs"):
+        raise Refused("turning gradients on changes nothing in how it runs")
+    return out
 
 
 def _in_training(subject: Subject, inputs: Inputs, usual: Tensor, rows: Tensor | None) -> Tensor:
@@ -99,17 +105,25 @@ def _in_training(subject: Subject, inputs: Inputs, usual: Tensor, rows: Tensor |
     try:
         out = training(inputs)
     except Refused as error:
-        if not error.deliberate:
+        if not (error.deliberate or _is_random(training, replace(inputs, masks={}))):  # patch dropout fits no mask
             raise Untestable(f"in train mode the target raises {error}") from error
         raise
     differs = fails(expect_same, subject, inputs, out, usual, "differs", rows)
-    if differs and finite_gap(out, training.run(inputs, seed=1).out).any():
+    if differs and _is_random(training, inputs):
         raise Refused("other noise than dropout is a part of its training")
     return out
 
 
+def _is_random(subject: Subject, inputs: Inputs) -> bool:
+    with suppress(Refused):
+        return bool(finite_gap(subject(inputs), subject.run(inputs, seed=1).out).any())
+    return False
+
+
 @check("mode.inputs-untouched", over=unmasked_or_ports, most=2)
 def inputs_untouched(subject: Subject, case: Case, port: Port | None) -> None:
+    if subject.facts.get("copies_inputs"):
+        raise Unearned("it is given copies of the inputs")
     call = subject.prepare(usual_inputs(subject, case, port)[0])
     given = (leaf for name, value in call.arguments.items() for leaf in leaves(value, name))
     tensors = {name: (leaf, leaf.clone()) for name, leaf in given if isinstance(leaf, Tensor)}

@@ -9,12 +9,12 @@ from ..data.names import says
 from ..primitives.agreement import expect_same, expect_unlike
 from ..primitives.dependence import positions
 from ..primitives.draws import noise
-from ..primitives.probing import precise, sites_in, trace_of
+from ..primitives.probing import fullest_trace, overwritten, precise, sites_in, trace_of
 from ..primitives.signals import position_signal
 from ..primitives.tolerance import gap
 from ..primitives.violation import Violation, require, required
 from ..subject import Subject
-from ..subject.modules import held, join, named_steps, type_name, walk
+from ..subject.modules import held, join, named_steps, paths_to, type_name, walk
 from ..subject.routes import always_causal
 from .needs import declared_unused
 from .registry import Need, check
@@ -33,6 +33,7 @@ class HeldTable(NamedTuple):
 def _tables(subject: Subject) -> list[list[HeldTable]]:
     """The position tensors that it holds, grouped so that a table and its caches, in all layers, count as one."""
     groups: dict[str, list[HeldTable]] = {}
+    caches = overwritten(fullest_trace(subject))
     for path, module in walk(subject.pristine).items():
         if isinstance(module, nn.Linear | nn.LayerNorm):
             continue
@@ -40,9 +41,17 @@ def _tables(subject: Subject) -> list[list[HeldTable]]:
         is_table = says("table", *steps[-1:], name) and not (module._modules or says("attention", name))
         for attribute, tensor in held(module).items():
             numbers = (tensor.is_floating_point() or tensor.is_complex()) and tensor.numel() > 1
-            if numbers and (is_table or says("table", attribute)):
+            if numbers and join(path, attribute) not in caches and (is_table or says("table", attribute)):
                 groups.setdefault(".".join(steps), []).append(HeldTable(path, attribute, tensor))
-    return list(groups.values())
+    return [group for group in groups.values() if not all(_in_idle_tower(subject, table) for table in group)]
+
+
+def _in_idle_tower(subject: Subject, table: HeldTable) -> bool:
+    """Whether the table belongs to a stack of layers that no call runs, such as a vision tower under text."""
+    trace = fullest_trace(subject)
+    ran = {path for span in trace.spans for path in paths_to(span.path)} if trace else set(subject.modules)
+    tower = next((path for path in paths_to(table.module) if path not in ran), None)
+    return tower in subject.modules and sum(weight.ndim > 1 for weight in subject.modules[tower].parameters()) > 2
 
 
 def _meant_to_have_order(subject: Subject) -> bool:

@@ -12,7 +12,7 @@ from ..primitives.formula import expect_finite
 from ..primitives.oracle import is_plain_function, oracle
 from ..primitives.probing import fullest_trace, trace_of
 from ..primitives.tolerance import MULTIPLE, floor, gap, largest, response, widened
-from ..primitives.violation import Inapplicable, Violation, because, require
+from ..primitives.violation import Inapplicable, Unearned, Violation, because, require
 from ..subject import Refused, Subject
 from ..subject.modules import dtype_name
 from .needs import PLAIN_FUNCTION
@@ -99,7 +99,10 @@ def precision_against_itself(subject: Subject, case: Case) -> None:
         return max(of_angles, largest(response(subject, inputs)))
 
     what = f"in {dtype_name(subject.dtype)}, {{place}} differs from the {dtype_name(wide.dtype)} result"
-    compare(subject(inputs), exact, what, subject.precision, rounding)
+    out = subject(inputs)
+    if torch.equal(widened(out), widened(exact)):
+        raise Unearned(f"a {dtype_name(wide.dtype)} copy gives the same bits, so it does not compute in that dtype")
+    compare(out, exact, what, subject.precision, rounding)
 
 
 def _autocasts(subject: Subject) -> bool:

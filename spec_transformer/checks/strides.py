@@ -14,7 +14,7 @@ from ..primitives.draws import noise, usual_inputs
 from ..primitives.formula import expect_finite
 from ..primitives.gradients import gradients
 from ..primitives.tolerance import floor
-from ..primitives.violation import because, require
+from ..primitives.violation import Unearned, because, require
 from ..subject import Call, Inputs, Port, Refused, Subject
 from .needs import DIFFERENTIABLE, FUNCTION, unmasked_or_first_port
 from .registry import Need, check
@@ -48,6 +48,8 @@ VIEWS: dict[str, View] = {
 
 @check("numerics.layout", over=unmasked_or_first_port, most=2)
 def layout(subject: Subject, case: Case, port: Port | None) -> None:
+    if subject.facts.get("copies_inputs"):
+        raise Unearned("it is given contiguous copies of the inputs")
     inputs, rows = usual_inputs(subject, case, port)
     equal_samples = inputs.samples([0] * case.batch)
     compared = _expect_views_agree(subject, inputs, rows, VIEWS)

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from ..data.case import Case
 from ..data.names import says
+from ..data.results import in_any_layer
 from ..primitives.draws import noise
 from ..primitives.gradients import gradients, output_along
 from ..primitives.graph import Node, Trace
@@ -15,8 +16,9 @@ from ..primitives.tolerance import widened
 from ..primitives.trace import record
 from ..primitives.violation import Violation
 from ..subject import Inputs, Subject
-from ..subject.code import methods_of, names_used, strings_used
-from ..subject.modules import children, inside, join, last_step, owner, parent_of, type_name, weights
+from ..subject.coverage import Coverage
+from ..subject.mentions import named_attributes, only_named_by_code_that_ran
+from ..subject.modules import children, inside, join, last_step, owner, parent_of, paths_to, type_name, weights
 from .needs import DIFFERENTIABLE, WEIGHTED, declared_unused
 from .registry import check
 
@@ -31,12 +33,16 @@ def reaches_parameters(subject: Subject, case: Case) -> None:
     grads = gradients(subject, inputs, lambda out: noise(out, case, 4))
     idle = [name for name in weights(subject.obj) if name in grads and grads[name] is None]
     if missed := [name for name in idle if not declared_unused(subject, name)]:
-        trace, mentioned = record(subject.fresh(), inputs), _mentioned(subject)
+        coverage, mentioned = Coverage.of(subject.obj), _mentioned(subject)
+        with coverage.recording():
+            trace = record(subject.fresh(), inputs)
         read = {node.name: node for node in trace.nodes if node.redo is None}
         _expect_chosen_experts_run(subject, trace, missed)
         for name in missed:
             if name not in read:
                 _expect_mentioned(subject, name, mentioned)
+                if in_any_layer(name) not in map(in_any_layer, read):
+                    _expect_run(subject, name, set(map(in_any_layer, read)), coverage)
             elif users := [node for node in trace.nodes if read[name] in node.parents and node.sources]:
                 _expect_result_used(subject, trace, name, users, grads)
                 _expect_no_effect(subject, inputs, name, case)
@@ -47,7 +53,7 @@ def _expect_result_used(
 ) -> None:
     if not any(map(trace.reaches_output, users)):
         trained = [other for other, grad in grads.items() if grad is not None]
-        lost = next(path for path in _paths_to(name) if not any(inside(other, path) for other in trained))
+        lost = next(path for path in paths_to(name) if not any(inside(other, path) for other in trained))
         cause = f"What `{lost}` computes never reaches the output."
         raise Violation(f"`{name}` gets no gradient.", cause, owner(subject.modules, parent_of(lost)))
 
@@ -60,7 +66,7 @@ def _expect_no_effect(subject: Subject, inputs: Inputs, name: str, case: Case) -
 
 
 def _expect_mentioned(subject: Subject, name: str, mentioned: set[str]) -> None:
-    unknown = (path for path in _paths_to(name) if not last_step(path).isdigit() and last_step(path) not in mentioned)
+    unknown = (path for path in paths_to(name) if not last_step(path).isdigit() and last_step(path) not in mentioned)
     dead = next(unknown, None)
     if dead and not _is_template(subject, dead):
         cause = f"No code uses `{dead}`. If that is meant, say --declare 'unused={dead}*'."
@@ -89,18 +95,24 @@ def _first_choices(nodes: list[Node], experts: int) -> list[int]:
     return []
 
 
-def _paths_to(name: str) -> list[str]:
-    """Outermost first: a, a.b, a.b.c."""
-    return list(itertools.accumulate(name.split("."), join))
-
-
 def _mentioned(subject: Subject) -> set[str]:
-    """The attributes that its code names outside of constructors, and the keys of experts, which it computes."""
-    modules = subject.modules.values()
-    classes = {cls for module in modules for cls in type(module).__mro__ if cls not in nn.Module.__mro__}
-    methods = [code for cls in classes for name, code in methods_of(cls).items() if not says("initialiser", name)]
+    """The attributes that its code names, and the keys of experts, which it computes."""
+    modules = list(subject.modules.values())
     experts = [m for m in modules if isinstance(m, nn.ModuleDict) and says("experts", type_name(m))]
-    return {*names_used(methods), *strings_used(methods), *itertools.chain.from_iterable(experts)}
+    return {*named_attributes(modules), *itertools.chain.from_iterable(experts)}
+
+
+def _expect_run(subject: Subject, name: str, read: set[str], coverage: Coverage) -> None:
+    """A module that only lines which ran have named, and that took no part, takes none in any call.
+
+    That does not follow if some optional argument was never passed.
+    """
+    idle = next(path for path in paths_to(name) if not any(inside(other, in_any_layer(path)) for other in read))
+    if idle not in subject.modules or "untried" in subject.profile:
+        return
+    if only_named_by_code_that_ran(list(subject.modules.values()), last_step(idle), coverage):
+        cause = f"`{idle}` is never called, though every line that names it runs."
+        raise Violation(f"`{name}` gets no gradient.", cause, parent_of(idle))
 
 
 def _is_template(subject: Subject, path: str) -> bool:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from .catalogue import select
 from .errors import NoVerdict, unknown
 
-Origin = Literal["declared", "known", "name", "config", "probed"]
+Origin = Literal["declared", "known", "name", "config", "code", "probed"]
 KINDS = ("attention-function", "attention-module", "norm", "position", "layer", "model")
 MASK_MEANINGS = ("true=keep", "true=hide", "1=keep", "1=hide", "additive", "lengths")
 TYPE_NAMES = {bool: "yes or no", int: "a whole number", float: "a number", str: "text"}
@@ -55,7 +55,9 @@ KEYS: dict[str, Key] = {
     "method": Key("the method to call, where it is not the object itself", (str,), convention=False),
     "input": Key("what the first argument holds", ("tokens", "features", "image")),
     "layout": Key("the input's axes: B batch, T time, H heads, D features, as in BTD, TBD, BHTD or (BH)TD", (str,)),
-    "output": Key("one result per position, or one per sample", ("sequence", "pooled")),
+    "output": Key(
+        "one result per position, one per sample, or the last position's logits", ("sequence", "pooled", "last")
+    ),
     "width": Key("the input's number of features", (int,), convention=False),
     "causal": Key("whether no position may see a later one", (bool,)),
     "causal_by": Key("what makes it causal: itself, a flag in the call, or the mask given", ("itself", "flag", "mask")),

@@ -57,6 +57,24 @@ class Result:
     replay: str = ""  # the command that shows the failure again
     elsewhere: list["Result"] = field(default_factory=list)  # the same check's failures in other parts
     waiver: str = ""  # why the user accepts the failure; an xfail without one is known from the baseline
+    unearned: bool = False  # a skip of a check that applies, and that could not have failed here
+
+
+@dataclass
+class Unchecked:
+    """Something that was seen in a target and not exercised: a parameter, method, flag, part or check."""
+
+    what: str
+    why: str
+
+
+@dataclass
+class LineCoverage:
+    """Of the target's own code, during the checks."""
+
+    lines: int = 0
+    run: int = 0
+    missed: dict[str, list[int]] = field(default_factory=dict)  # by file
 
 
 @dataclass
@@ -78,6 +96,8 @@ class TargetReport:
     results: list[Result] = field(default_factory=list)
     error: str = ""  # why the target could not be loaded, built, called or finished
     notes: list[str] = field(default_factory=list)  # what the reader must know beside the verdict
+    unchecked: list[Unchecked] = field(default_factory=list)
+    coverage: LineCoverage | None = None  # None if no check ran, and in a report of 0.2.0
     maps: list[AttentionMap] = field(default_factory=list)
     seconds: float = 0.0
 

@@ -31,6 +31,9 @@ def cache_fault(failure: Failure) -> None:
         )
         return
     full, stepped = subject(inputs), decode(subject.fresh(), inputs, ends)
+    if stepped.size(1) < case.length:  # its cached calls return their last position only
+        _compare_sites(subject, inputs, ends[:1], ends[1], violation)
+        return
     wrong = [
         (start, stop) for start, stop in pairwise([0, *ends]) if not _near(stepped[:, start:stop], full[:, start:stop])
     ]
@@ -91,7 +94,7 @@ def _wrong_operands(step: Site, full: Site, alone: Site, start: int, stop: int) 
     if not _near(queries, due_queries[start:]):
         if _near(queries, _operands(alone)[0]):
             return "Cached steps restart at position 0."
-        return "A step's queries differ from the full pass's: its position is wrong."
+        return "A step's queries differ from the full pass's: its position, or what it takes from the token before."
     if len(keys) < stop:
         return _short_cache(keys, due_keys, reach=int((full.matrix() > 0).any(0)[-1].sum()))
     if _near(keys[:start], due_values[:start]):

@@ -1,20 +1,25 @@
 """Whether a target is meant to be causal. Intent comes from statements; a probe only fills the gaps."""
 
+from contextlib import suppress
 from dataclasses import replace
 
-from ..data.names import role, says
+from ..data.names import says
 from ..data.profile import Entry
 from ..primitives.dependence import strengths
-from ..primitives.probing import probe_inputs
+from ..primitives.draws import per_position
+from ..primitives.probing import predicts_tokens, probe_inputs
+from ..primitives.violation import Inapplicable, Untestable
 from ..subject import Refused, Subject
-from ..subject.modules import attributes, held, type_name
+from ..subject.modules import held, type_name
 from ..subject.routes import always_causal, pairwise_ports
+from .call.caches import shows_cache
 from .call.roles import Signature
+from .intent import builds_causal_mask, causal_flags, generating_method, says_bidirectional, scores_next_token
 from .signatures import entry_point
 
 SEES_FUTURE = (
     "This language model sees future tokens, and nothing says whether it should. If it predicts the next token, that "
-    "is a fault: run again with --causal. If not, say --declare causal=false."
+    "is a fault: say --declare causal=yes to have it placed. If it is bidirectional, say --declare causal=no."
 )
 FAINT = 0.01  # a future this much weaker than the past is a leak, not a design
 LOPSIDED = 0.9  # and so is one of which this much less is read
@@ -52,20 +57,43 @@ def find_causal(subject: Subject, signature: Signature, names: list[str]) -> lis
         profile.note("causal", False, "probed")
         return []
     told_by_caller = bool(pairwise_ports(subject)) or subject.takes("causal")
-    stated = _stated(subject, names)
+    stated, notes = _stated(subject, names), []
     if stated is None and not told_by_caller:
         stated = _implied(subject, signature, names)
     if stated:
         profile.setdefault("causal", stated)
+
     if profile.stated("causal") and not told_by_caller:
         by_itself = profile.value("causal")  # there is no other way
     else:
         by_itself = _behaves_causally(subject)
+    if not (by_itself or profile.stated("causal")) and predicts_tokens(subject):
+        if evidence := _evidence_of_causality(subject, signature, told_by_caller):
+            profile.note("causal", True, "code")
+            notes.append(f"It is held to be causal, since {evidence}. If it is not, say --declare causal=no.")
+        elif not (told_by_caller or subject.last_only or says_bidirectional(subject, names)):
+            subject.problems["causal"] = SEES_FUTURE
     if profile.note("causal", by_itself, "probed"):
         profile.note("causal_by", _causal_by(subject, signature, by_itself), "probed")
-        return []
-    undecided = not (profile.stated("causal") or told_by_caller)
-    return [SEES_FUTURE] if undecided and _predicts_tokens(subject) else []
+    return notes
+
+
+def _evidence_of_causality(subject: Subject, signature: Signature, told_by_caller: bool) -> str | None:
+    """Why a language model that sees the future is not meant to.
+
+    Its loss and its `generate` prove nothing if a caller can pass the mask. Nor does `generate` if only the last
+    position is predicted, since that has no future.
+    """
+    if builds_causal_mask(subject):
+        return "it builds a causal mask"
+    if told_by_caller:
+        return None
+    if shows_cache(subject, signature):
+        return "it keeps a KV cache"
+    if scores_next_token(subject):
+        return "its loss scores the next token"
+    method = None if subject.last_only else generating_method(subject)
+    return f"`{method}` predicts one token after another" if method else None
 
 
 def _causal_by(subject: Subject, signature: Signature, by_itself: bool) -> str:
@@ -79,12 +107,6 @@ def _causal_by(subject: Subject, signature: Signature, by_itself: bool) -> str:
     return "mask" if needs_mask and not subject.facts.get("causal") else "itself"
 
 
-def _predicts_tokens(subject: Subject) -> bool:
-    if subject.pooled or not subject.stream.tokens:
-        return False
-    return subject(probe_inputs(subject)).size(-1) == subject.facts.get("vocabulary")
-
-
 def _stated(subject: Subject, names: list[str]) -> Entry | None:
     if "causal" in subject.facts:
         return Entry(bool(subject.facts["causal"]), "config")
@@ -94,12 +116,7 @@ def _stated(subject: Subject, names: list[str]) -> Entry | None:
 def _implied(subject: Subject, signature: Signature, names: list[str]) -> Entry | None:
     """What shows that a target is meant to be causal, when its caller cannot make it so."""
     modules = subject.modules.values()
-    flags = [
-        value
-        for module in modules
-        for name, value in attributes(module).items()
-        if role("constructor", name) == "causal"
-    ]
+    flags = causal_flags(subject)
     if any(value is True for value in flags):
         return Entry(True, "config")
     named = says("causal", *names) and not says("not_causal", *names)
@@ -113,6 +130,9 @@ def _implied(subject: Subject, signature: Signature, names: list[str]) -> Entry 
 
 def _behaves_causally(subject: Subject) -> bool:
     """Causal, or so nearly that it must be meant to be: it reads the past unlike the future."""
+    if subject.last_only:
+        with suppress(Inapplicable, Untestable):
+            subject = per_position(subject)
     if subject.pooled:
         return False
     try:

@@ -8,6 +8,7 @@ A subject's `facts` hold numbers and flags under the roles of names.toml's [cons
     stretch_factors the numbers that it holds for that purpose
     known_parts     the paths of the library modules whose known variants are in the profile
     differentiable  False if it has no backward pass
+    copies_inputs   it gets copies of the tensors that we pass, as a JAX function does
     causal_hint     its causal flag only vouches for the mask that comes with it
     pinned          the profile entries that a baseline states
     shifts_labels   given only labels, it makes the decoder's input from them

@@ -26,7 +26,7 @@ def adapt(built: Built) -> Built:
         case "numpy":
             return replace(built, obj=from_numpy(built.obj), facts={**built.facts, "differentiable": False})
         case "jax":
-            return replace(built, obj=from_jax(built.obj))
+            return replace(built, obj=from_jax(built.obj), facts={**built.facts, "copies_inputs": True})
     return built
 
 

@@ -15,6 +15,7 @@ from ..subject import Subject
 from ..subject.code import methods_of, names_used
 from ..subject.modules import part_names, walk, weights
 from .facts import token_tables
+from .load import attending_names
 from .signatures import Parameter, entry_point, parameters
 
 
@@ -46,7 +47,7 @@ def by_name(obj: Any, names: list[str]) -> str:
             return "norm"
     if not qkv and (token_tables(obj) or (given and says("tokens", given[0].name))):
         return "model"
-    if qkv or says("attention", *names):
+    if qkv or says("attention", *names) or (inspect.isfunction(obj) and _attends(obj) and not says("layer", *names)):
         projects = any(weight.ndim > 1 for weight in weights(obj).values())
         three_inputs = qkv or sum(p.required for p in given) >= 3
         return "attention-function" if three_inputs and not projects else "attention-module"
@@ -55,6 +56,11 @@ def by_name(obj: Any, names: list[str]) -> str:
     if isinstance(obj, nn.Module) or modules or says("layer", *names) or says("transformer", *names):
         return "layer"
     raise not_a_transformer(names[0], "its name and parameters suggest no attention, norm or position code")
+
+
+def _attends(function: Any) -> bool:
+    module = inspect.getmodule(inspect.unwrap(function))
+    return module is not None and function.__name__ in attending_names(module)
 
 
 def _by_operations(obj: Any) -> str | None:

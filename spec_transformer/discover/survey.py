@@ -7,41 +7,64 @@ from typing import Any
 from torch import nn
 
 from ..data.names import role, says
-from ..subject.code import methods_of, names_used
+from ..subject.code import names_used
 from .kinds import is_factory, takes_qkv
+from .load import attending_names
 from .signatures import parameters
 
 
 def transformer_names(module: ModuleType) -> list[str]:
-    """Its own public classes and functions that are one of the six kinds, as far as their source tells."""
+    """Its own classes and functions that are one of the six kinds, as far as their source tells.
+
+    Any other that computes an attention is among them too, unless one of these uses it and so has it checked.
+    """
     own = {
         name: member
         for name, member in vars(module).items()
         if getattr(member, "__module__", None) == module.__name__ and getattr(member, "__name__", None) == name
     }
+    computing = attending_names(module)
+    mentions = {name: _mentions(member) for name, member in own.items()}
     classes = {name: cls for name, cls in own.items() if isinstance(cls, type) and issubclass(cls, nn.Module)}
-    found = _attending(classes)
+    functions = {name: member for name, member in own.items() if inspect.isfunction(member)}
+
+    found = _attending({name: mentions[name] for name in classes}, computing)
     found |= {name for name, cls in classes.items() if _is_small_part(name, cls.forward) and _takes_only_sizes(cls)}
-    found |= {name for name, member in own.items() if inspect.isfunction(member) and _is_target_function(member)}
-    return [name for name in own if name in found and not name.startswith("_")]
+    found |= {name for name, function in functions.items() if _is_target_function(function, name in computing)}
+    found = {name for name in found if not name.startswith("_")}
+
+    used = set(found)
+    while more := {other for name in used for other in mentions[name] if other in own} - used:
+        used |= more
+    found |= {name for name in computing & own.keys() - used if not _takes_no_data(own[name])}
+    return [name for name in own if name in found]
 
 
-def _attending(classes: dict[str, type[nn.Module]]) -> set[str]:
-    """Those that mention attention, or a class that does."""
-    mentions = {
-        name: names_used(methods_of(cls).values()) | {base.__name__ for base in cls.__mro__}
-        for name, cls in classes.items()
-    }
+def _mentions(member: Any) -> set[str]:
+    if not isinstance(member, type):
+        return names_used([member])
+    methods = [getattr(method, "__func__", method) for method in vars(member).values()]  # static ones too
+    return names_used(filter(inspect.isfunction, methods)) | {base.__name__ for base in member.__mro__}
+
+
+def _attending(mentions: dict[str, set[str]], computing: set[str]) -> set[str]:
+    """The classes that compute or mention an attention, or mention one that does."""
     found = {name for name, used in mentions.items() if says("attention", *used) or says("transformer", *used)}
+    found |= {name for name, used in mentions.items() if used & computing}
     while more := {name for name, used in mentions.items() if used & found} - found:
         found |= more
     return found
 
 
-def _is_target_function(function: Any) -> bool:
-    if is_factory(function) or says("helper", function.__name__):
+def _is_target_function(function: Any, attends: bool) -> bool:
+    if is_factory(function) or (says("helper", function.__name__) and not attends):
         return False
     return takes_qkv(parameters(function)) or _is_small_part(function.__name__, function)
+
+
+def _takes_no_data(member: Any) -> bool:
+    """A function of sizes alone, such as a demo, makes its own inputs and is no target."""
+    return inspect.isfunction(member) and all(role("constructor", p.name) for p in parameters(member) if p.required)
 
 
 def _takes_only_sizes(cls: type) -> bool:

@@ -29,14 +29,6 @@ from .call.search import alike, attempt
 from .call.suppliers import per_feature
 from .sizes import USUAL
 
-UNSEEN_SOFTMAX = (
-    "Its softmax could not be followed, so its scale and heads were not checked. To check those, point at the function "
-    "that takes queries, keys and values."
-)
-KERNEL_SOFTMAX = (
-    "Its attention runs in a kernel outside torch. What it passes to that kernel was checked, and the kernel's own "
-    "softmax was not. To check that, point at the function that takes queries, keys and values."
-)
 LEAST_BIAS = 0.05  # a smaller step in the log of the weights, from one key to the next, is rounding
 
 
@@ -55,7 +47,7 @@ def find_traits(subject: Subject, signature: Signature, names: list[str]) -> lis
     elif subject.kind == "attention-function":
         _function_traits(subject, signature, names)
     elif subject.kind != "position":
-        notes = _module_traits(subject, [*names, *attention_names(subject.modules)])
+        _module_traits(subject, [*names, *attention_names(subject.modules)])
     if subject.takes("labels") and subject.stream.tokens and not subject.pooled:
         try:
             with suppress(Refused):
@@ -131,7 +123,7 @@ def _biased_by_distance(subject: Subject) -> bool:
     return bool(along_diagonals.nan_to_num().abs().max() < LEAST_BIAS < steps.nan_to_num().abs().max())
 
 
-def _module_traits(subject: Subject, names: list[str]) -> list[str]:
+def _module_traits(subject: Subject, names: list[str]) -> None:
     profile, trace = subject.profile, fullest_trace(subject)
     sites = sites_in(subject, trace)
     if sites:
@@ -148,9 +140,6 @@ def _module_traits(subject: Subject, names: list[str]) -> list[str]:
             profile.note("residual", "none", "name")
         if variants := _variants(subject, trace, sites):
             profile.note("variants", ", ".join(variants), "probed")
-    if any(site.stand_in for site in sites):
-        return [KERNEL_SOFTMAX]
-    return [] if sites or profile.stated("weights") else [UNSEEN_SOFTMAX]
 
 
 def _is_other_mixer(trace: Trace | None, names: list[str]) -> bool:

@@ -8,6 +8,8 @@ from torch import Tensor
 from ..data.results import Picture
 from ..data.text import capitalised
 from ..subject import Inputs, Subject
+from ..subject.copies import set_to
+from ..subject.modules import weights
 from .agreement import expect_same, place, worst
 from .tolerance import MULTIPLE, floor, gap
 from .violation import Violation
@@ -54,10 +56,22 @@ class Influence:
             still = still & (moved <= least)
             if not still.any():
                 return
+        if self._moves_under_smaller_weights(still):
+            return
         index = worst(still.int())
         numbers = self.before[index].flatten()[0].item(), after[index].flatten()[0].item(), least
         seen = f"{capitalised(self.what)} did not move {place(index, still.shape)}."
         raise Violation(seen, numbers=numbers, must_differ=True, vague=True)
+
+    def _moves_under_smaller_weights(self, at: Tensor) -> bool:
+        """The weights that we drew can saturate a softmax, so that a key counts for less than rounding."""
+        matrices = [weight for weight in weights(self.subject.obj).values() if weight.ndim > 1]
+        if not matrices:
+            return False
+        with set_to({weight: weight.detach() / 2 for weight in matrices}):
+            before, after = self.subject(self.inputs), self.subject(self.change(0))
+        moved = movement(before, after, at.ndim)[at]
+        return bool(((moved > MULTIPLE * faintest(self.subject, before)) & moved.isfinite()).all())
 
 
 def influence(

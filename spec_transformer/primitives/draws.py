@@ -9,10 +9,11 @@ from torch import Tensor
 from ..data.case import Case
 from ..subject import Inputs, Port, Subject
 from ..subject.parts import view, visits
-from ..subject.routes import Route, made_causal
+from ..subject.routes import Route, always_causal, made_causal
 from .dependence import everywhere, positions
-from .probing import probe_inputs
-from .violation import require, required
+from .probing import added_tokens, probe_inputs, traced
+from .products import mixers
+from .violation import Inapplicable, Untestable, require
 
 
 def generator(case: Case, purpose: int = 1) -> torch.Generator:
@@ -69,20 +70,32 @@ def usual_inputs(subject: Subject, case: Case, port: Port | None = None, flag: b
     """Inputs with right padding on this port, and their real rows. With no port, `flag` means causal on odd seeds."""
     inputs = subject.draw(case, cross=port.memory if port else bool(case.memory) and not subject.bare)
     if port is None or inputs.length_of(port.memory) < 2:
-        causal = flag and subject.takes("causal") and case.seed % 2 == 1
+        reads_every_token = subject.last_only or not subject.pooled  # under the flag, a class token reads only itself
+        causal = flag and subject.takes("causal") and reads_every_token and case.seed % 2 == 1
         return replace(inputs, causal=causal), real_rows(subject, inputs)
     keep = right_padding(subject, inputs, case, port)
     return inputs.masked(port, keep), real_rows(subject, inputs, port, keep)
 
 
 def causal_inputs(subject: Subject, case: Case, route: Route) -> tuple[Subject, Inputs]:
-    """A target that pools its output is read at the last part that still has one result per position."""
-    if subject.pooled:
-        subject = subject.once("unpooled", lambda: _unpooled(subject))
+    subject = per_position(subject)
     return subject, made_causal(subject, subject.draw(case), route)
 
 
+def per_position(subject: Subject) -> Subject:
+    """A target with one result per sample is read at its last part behind an attention that has one per position."""
+    return subject.once("unpooled", lambda: _unpooled(subject)) if subject.pooled else subject
+
+
 def _unpooled(subject: Subject) -> Subject:
-    probe = probe_inputs(subject)
-    views = (view(subject, visit, replace(probe, cross=False)) for visit in reversed(visits(subject, probe)))
-    return required(next(filter(None, views), None), "it returns one result per sample")
+    probe, trace = probe_inputs(subject), traced(subject)
+    ahead = (
+        {span.path for span in trace.spans if span.stop <= mixers(trace)[0].index} if trace and mixers(trace) else ()
+    )
+    for visit in reversed(visits(subject, probe)):
+        found = view(subject, visit, replace(probe, cross=False), added=added_tokens(subject))
+        if found and visit.path not in ahead:
+            return found
+    if always_causal(subject):
+        raise Untestable("it returns one result per sample, and no module behind its attention has one per position")
+    raise Inapplicable("it returns one result per sample")

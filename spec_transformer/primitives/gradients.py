@@ -10,6 +10,7 @@ from torch import Tensor
 from ..data.text import first_line
 from ..subject import Inputs, Subject
 from ..subject.copies import set_to
+from ..subject.coverage import covered
 from ..subject.modules import weights
 from .tolerance import widened
 from .violation import Inapplicable, Violation, require
@@ -49,7 +50,8 @@ def _under_no_grad(function: Any) -> bool:
 
 def _backward(total: Tensor) -> None:
     try:
-        total.backward()
+        with covered():
+            total.backward()
     except NotImplementedError as error:
         raise Inapplicable("it has no backward pass") from error
     except AssertionError as error:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ..subject import Inputs, Refused, Subject
+from ..subject.modules import attributes
 from ..subject.nested import float_tensors
 from .tolerance import widened
 from .violation import require
@@ -16,9 +17,11 @@ LEAST_SMOOTHING = 0.005  # a smaller estimate is the error of the measurement
 
 
 def loss_of(subject: Subject, inputs: Inputs, labels: Tensor) -> Tensor:
-    """The scalar that the target returns for these labels, on the CPU."""
-    returned = float_tensors(subject.run(replace(inputs, labels=labels.to(subject.device))).raw)
-    scalars = [tensor for tensor in returned if tensor.numel() == 1]
+    """The scalar that the target returns for these labels, or else stores in an attribute, on the CPU."""
+    held = attributes(subject.obj)
+    returned = subject.run(replace(inputs, labels=labels.to(subject.device))).raw
+    stored = [value for name, value in attributes(subject.obj).items() if value is not held.get(name)]
+    scalars = [tensor for tensor in float_tensors([returned, stored]) if tensor.numel() == 1]
     if not scalars:
         raise Refused("given labels, it returns no loss")
     return scalars[0].detach().cpu().reshape(())

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import torch
+from torch import Tensor
 
 from ..data.case import Case
 from ..data.results import in_any_layer
@@ -11,6 +12,8 @@ from .graph import Trace
 from .sites import Site, sites
 from .trace import record
 from .violation import Inapplicable, Untestable, require
+
+MOST_ADDED = 8  # tokens that a model puts beside its input
 
 
 def precise(subject: Subject) -> Subject:
@@ -52,6 +55,50 @@ def trace_of(subject: Subject, case: Case) -> Trace:
 
 def sites_in(subject: Subject, trace: Trace | None) -> list[Site]:
     return subject.once(("sites", trace), lambda: sites(trace)) if trace else []
+
+
+def overwritten(trace: Trace | None) -> set[str]:
+    """The paths of the target's own tensors into which a call writes activations, as into a KV cache."""
+    paths = set()
+    for node in trace.nodes if trace else []:
+        if node.written and node.sources:
+            while node.parents:
+                node = node.parents[0]
+            if node.redo is None and node.name and not node.sources:
+                paths.add(node.name)
+    return paths
+
+
+def has_vocabulary_size(subject: Subject, out: Tensor) -> bool:
+    return out.size(-1) in (subject.facts.get("vocabulary"), subject.facts.get("vocab"))
+
+
+def predicts_tokens(subject: Subject) -> bool:
+    """Whether it is a model from tokens to logits over its vocabulary."""
+    if not subject.stream.tokens or subject.pooled:
+        return subject.last_only
+    return has_vocabulary_size(subject, subject(probe_inputs(subject)))
+
+
+def added_tokens(subject: Subject) -> tuple[int, int]:
+    """How many tokens of its own, such as a class token, it puts before and after its input."""
+    return subject.once("added tokens", lambda: _added_tokens(precise(subject)))
+
+
+def _added_tokens(subject: Subject) -> tuple[int, int]:
+    """The first attention has that many more queries. A change of the first token shows where the input's begin."""
+    site = next(iter(sites_in(subject, traced(subject))), None) if subject.layered else None
+    if site is None or subject.needs_memory:
+        return 0, 0
+    axis, length = site.time_axis("queries"), subject.probe.length
+    count = site.queries.shape[axis] - length
+    if not 0 < count <= MOST_ADDED:
+        return 0, 0
+    inputs = probe_inputs(subject)
+    changed = subject.redraw(inputs, (torch.arange(length) == 0).expand(inputs.batch, -1))
+    queries = sites(record(subject.fresh(), changed))[0].queries.value
+    before = min(int((queries - site.queries.value).abs().movedim(axis, 0).flatten(1).sum(1).argmax()), count)
+    return before, count - before
 
 
 def computed_in_torch(found: list[Site]) -> list[Site]:

@@ -31,6 +31,10 @@ class Inapplicable(Exception):
     """The check's sentence has no meaning for this target, or on this case."""
 
 
+class Unearned(Inapplicable):
+    """The check ran and could not have failed: it compared the target with itself, or repeated a probe."""
+
+
 class Untestable(Exception):
     """The check applies, and there is no way to run it."""
 

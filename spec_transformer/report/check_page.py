@@ -51,6 +51,9 @@ def _target(target: TargetReport) -> Iterator[Markup]:
     yield from map(_note, target.notes)
     for result, followers in describe.headlines(target):
         yield tag("article", *_problem(result, followers))
+    if lines := describe.not_checked(target):
+        items = (tag("li", *with_code(line)) for line in lines)
+        yield tag("details", tag("summary", "Not checked"), tag("ul", *items), open="")
     if target.profile:
         yield tag("details", tag("summary", "Profile"), _profile(target), open="")
     if target.maps:

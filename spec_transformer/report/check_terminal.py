@@ -36,6 +36,8 @@ class Transcript:
             paragraphs.append(list(self._problem(target, result, followers)))
         if error := describe.no_verdict(target):
             paragraphs.append(screen.labelled("ERROR", error))
+        if target.coverage:
+            paragraphs.append(list(self._not_checked(target)))
         return _join(paragraphs) + "\n"
 
     def summary(self, report: Report) -> str:
@@ -64,6 +66,12 @@ class Transcript:
             for key, entry in target.profile.items()
             if key != "kind"
         )
+
+    def _not_checked(self, target: TargetReport) -> Iterator[str]:
+        lines = describe.not_checked(target)
+        yield "Not checked:" if lines else "Not checked: nothing that was seen."
+        for line in lines:
+            yield from self._screen.wrap(line, rest="    ")
 
     def _problem(self, target: TargetReport, result: Result, followers: list[Result]) -> Iterator[str]:
         screen = self._screen

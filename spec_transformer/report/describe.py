@@ -127,6 +127,30 @@ def plain(result: Result, followers: list[Result] | None = None) -> str:
     return "\n".join(lines)
 
 
+def not_checked(target: TargetReport) -> list[str]:
+    """A line for each reason why something was not exercised, and one for the lines that never ran."""
+    by_reason: dict[str, list[str]] = {}
+    for entry in target.unchecked:
+        by_reason.setdefault(entry.why, []).append(entry.what)
+    lines = [f"{', '.join(names)}: {why}" for why, names in by_reason.items()]
+    coverage = target.coverage
+    if coverage and coverage.missed:
+        places = "; ".join(f"{file}:{_ranges(missed)}" for file, missed in coverage.missed.items())
+        lines.append(f"{coverage.lines - coverage.run} of its {coverage.lines} lines never ran: {places}")
+    return lines
+
+
+def _ranges(numbers: list[int]) -> str:
+    """Such as `3-5, 9`."""
+    runs: list[list[int]] = []
+    for number in numbers:
+        if runs and number - runs[-1][-1] == 1:
+            runs[-1].append(number)
+        else:
+            runs.append([number])
+    return ", ".join(str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs)
+
+
 def value_text(value: object) -> str:
     """A profile value as --declare takes it."""
     if isinstance(value, bool):

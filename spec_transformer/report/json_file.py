@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from ..data.profile import Entry, Profile
-from ..data.results import Picture, Report, Result, TargetReport
+from ..data.results import LineCoverage, Picture, Report, Result, TargetReport, Unchecked
 from .stored import FORMAT, from_fields, read_stored
 
 ALWAYS = ("id", "status", "part", "reason", "cause", "cases")
-WHEN_SET = ("part_type", "file", "line", "case", "picture", "follows", "arguments", "replay", "waiver")
+WHEN_SET = ("part_type", "file", "line", "case", "picture", "follows", "arguments", "replay", "waiver", "unearned")
 
 
 def to_json(report: Report) -> dict[str, Any]:
@@ -32,6 +32,8 @@ def target_to_json(target: TargetReport) -> dict[str, Any]:
         **{key: value for key, value in optional.items() if value},
         "profile": _strict({key: asdict(entry) for key, entry in sorted(target.profile.items())}),
         "results": [result_to_json(result) for result in target.results],
+        **({"unchecked": list(map(asdict, target.unchecked))} if target.coverage else {}),
+        **({"coverage": asdict(target.coverage)} if target.coverage else {}),
     }
 
 
@@ -62,7 +64,9 @@ def _strict(data: dict[str, Any]) -> dict[str, Any]:
 def _target_from_json(data: dict[str, Any]) -> TargetReport:
     profile = Profile({key: Entry(entry["value"], entry["origin"]) for key, entry in data["profile"].items()})
     results = [_result_from_json(result) for result in data["results"]]
-    return from_fields(TargetReport, data, profile=profile, results=results)
+    unchecked = [from_fields(Unchecked, entry) for entry in data.get("unchecked", [])]
+    coverage = from_fields(LineCoverage, data["coverage"]) if "coverage" in data else None
+    return from_fields(TargetReport, data, profile=profile, results=results, unchecked=unchecked, coverage=coverage)
 
 
 def _result_from_json(data: dict[str, Any]) -> Result:

@@ -29,6 +29,8 @@ class Baseline:
         before = self.find(report.target)
         if before:
             _accept_known_failures(report, before, options)
+        if self._from_before_coverage:
+            _accept_gaps(report, before)
         if report.error:
             return
         if before:
@@ -49,6 +51,11 @@ class Baseline:
                 followers = [replace(headline, id=id, follows=headline.id) for id in passed[1:]]
                 regressions.append(TargetReport(before.target, before.kind, results=[headline, *followers]))
         return regressions
+
+    @cached_property
+    def _from_before_coverage(self) -> bool:
+        """Whether release 0.2.0 wrote it."""
+        return any(target.results for target in self.targets) and not any(target.coverage for target in self.targets)
 
     @cached_property
     def _by_identity(self) -> dict[Identity, TargetReport]:
@@ -75,6 +82,17 @@ def _accept_known_failures(report: TargetReport, before: TargetReport, options: 
         )
 
 
+def _accept_gaps(report: TargetReport, before: TargetReport | None) -> None:
+    """Release 0.2.0 skipped some caches and attentions without a word. That they are reported now is no regression."""
+    if before is None and report.error:
+        report.results = [Result("call.no-crash", "xfail", reason=f"It is not in the baseline, and {report.error}")]
+        report.error = ""
+    skipped = {old.id for old in before.results if old.status == "skip"} if before else set()
+    for result in report.results:
+        if result.status == "error" and result.id in skipped:
+            result.status = "xfail"
+
+
 def _accept_known_parts(result: Result, old: Result) -> None:
     """Make the failure an xfail, unless it shows in a part that the baseline does not have. Then describe that one."""
     known = {in_any_layer(one.part) for one in (old, *old.elsewhere)}
@@ -96,7 +114,7 @@ def _fail_lost_passes(report: TargetReport, before: TargetReport, options: Optio
         result = results.get(id)
         if result is None:
             report.results.append(Result(id, "fail", reason=f"Passed in the baseline and no longer exists. {RENEW}"))
-        elif result.status == "skip":
+        elif result.status == "skip" and not (result.unearned and before.coverage is None):  # 0.2.0 called it a pass
             why = result.reason.rstrip(".")
             result.status = "fail"
             result.reason = f"Passed in the baseline and is now skipped: {why}. {RENEW}"

@@ -1,7 +1,7 @@
 """Checks times cases: run each check on each case until one fails, then shrink and diagnose the headlines."""
 
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,7 +19,7 @@ from ..diagnose.locate import locate
 from ..diagnose.minimal import smallest
 from ..primitives.cases import cases_for
 from ..primitives.graph import Replayed
-from ..primitives.violation import Inapplicable, Untestable, Violation
+from ..primitives.violation import Inapplicable, Unearned, Untestable, Violation
 from ..subject import Refused, Subject
 from ..subject.accelerator import DeviceLost, guarded
 from ..subject.code import source
@@ -37,6 +37,7 @@ class Outcome:
     met: int = 0  # how many of its needs hold
     passed: int = 0
     skipped: str = ""  # the first reason why it did not apply
+    unearned: str = ""  # why a case that ran proves nothing
     refused: str = ""  # the target's first exception
     error: str = ""
 
@@ -78,6 +79,7 @@ class Engine:
         for id in self.failures if not self.lost else ():
             with self._on_device():
                 results[id].elsewhere = list(self._other_failures(id))
+        _fold_errors(results.values())
         return list(results.values())
 
     @contextmanager
@@ -126,6 +128,8 @@ class Engine:
             except Violation as violation:
                 self.failures[check.id] = Failure(check, part, case, violation)
                 return
+            except Unearned as reason:
+                outcome.unearned = str(reason)
             except Inapplicable as reason:
                 outcome.skipped = outcome.skipped or str(reason)
             except Refused as error:
@@ -209,6 +213,14 @@ class Engine:
         )
 
 
+def _fold_errors(results: Iterable[Result]) -> None:
+    """Checks that could not be run for one reason get one headline."""
+    first: dict[str, str] = {}
+    for result in results:
+        if result.status == "error" and first.setdefault(result.reason, result.id) != result.id:
+            result.follows = first[result.reason]
+
+
 def _summed_up(id: str, outcomes: list[Outcome], problem: str | None) -> Result:
     """An error outranks a pass, and a pass a skip."""
     cases = sum(outcome.passed for outcome in outcomes)
@@ -216,6 +228,8 @@ def _summed_up(id: str, outcomes: list[Outcome], problem: str | None) -> Result:
         return Result(id, "error", reason=error, cases=cases)
     if any(outcome.earned for outcome in outcomes):
         return Result(id, "pass", cases=cases)
+    if unearned := next((outcome.unearned for outcome in outcomes if outcome.unearned), None):
+        return Result(id, "skip", reason=unearned, unearned=True)
     if refused := next((outcome.refused for outcome in outcomes if outcome.refused), None):
         return Result(id, "skip", reason=f"the target refuses these inputs: {refused}")
     nearest = max((outcome for outcome in outcomes if outcome.skipped), key=lambda outcome: outcome.met, default=None)

@@ -16,11 +16,13 @@ from ..primitives.probing import fullest_trace, sites_in
 from ..reproduce import standalone_script
 from ..subject import Refused, Subject
 from ..subject.accelerator import DeviceLost, guarded
+from ..subject.coverage import Coverage
 from ..subject.modules import weights
 from .ambient import leaving_no_trace
 from .engine import Engine, Progress, internal_error
 from .flips import flipped_request, flips, merged
 from .serve import retire
+from .unchecked import line_coverage, unchecked
 
 LARGE = 5_000_000  # weights, from which on threads pay
 OWN_HEAD_WIDTH = 32  # unlike width / heads, so that a scale taken from that fails
@@ -82,11 +84,17 @@ class _Run:
         subject, built = prepared.subject, prepared.built
         report.kind, report.profile, report.notes = subject.kind, subject.profile, prepared.notes
         report.built = built.text if built.text.endswith(")") else ""  # what we did not build has only its name
-        for result in self._results(prepared):
-            report.results.append(result)
-        if report.verdict != "fail":  # else each build would repeat one bug
-            for flag, value in flips(built, self.target, self.options).items():
-                self._add_flipped(report, flag, value)
+        coverage, flags = Coverage.of(subject.obj), dict(built.flags)
+        with coverage.recording():
+            for result in self._results(prepared):
+                report.results.append(result)
+            if report.verdict != "fail":  # else each build would repeat one bug
+                for flag, value in flips(built, self.target, self.options).items():
+                    self._add_flipped(report, flag, value)
+                    del flags[flag]
+        with guarded(subject.device):
+            report.unchecked = unchecked(subject, coverage, flags, report.results)
+        report.coverage = line_coverage(subject, coverage)
         if self.options.maps:
             with guarded(subject.device):
                 report.maps = _maps(subject)

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .convention import OMIT, Supplier
+from .convention import OMIT, Output, Supplier
+from .coverage import covered
 from .inputs import Inputs
 from .nested import items
 from .refusals import refusals
@@ -39,7 +40,7 @@ class Decoder:
         self.subject = subject.supplying(self.protocol.suppliers)
         self.inputs = inputs
         self.position = 0
-        with refusals():
+        with refusals(), covered():
             if self.protocol.reset:
                 self.protocol.reset(subject.obj, inputs.batch)
             self.state = {name: self.protocol.new(subject.obj, inputs.batch) for name in self.protocol.parameters}
@@ -62,12 +63,17 @@ class Decoder:
         return call
 
     def step(self, stop: int) -> Tensor:
-        """The output for the new positions."""
+        """The output for the new positions, or for the last of them if the target returns no more."""
         start = self.position
         call = self.call(stop)
-        if self.protocol.whole_prefix and call.seen is None:
-            returns_all = self.subject.convention.read(call.raw, call.inputs) is not None
-            call.inputs = call.inputs if returns_all else self.inputs.span(start, stop)
+        read = self.subject.convention.read
+        if call.seen is None and read(call.raw, call.inputs) is None:
+            if self.protocol.whole_prefix:
+                call.inputs = self.inputs.span(start, stop)
+            elif self.subject.stream.tokens and isinstance(read, Output):
+                last = Output(read.index)(call.raw, call.inputs)
+                one_position = last is not None and last.size(-1) == self.subject.facts.get("vocabulary")
+                call.seen = last if one_position else None
         return call.out[:, start - stop :].detach().clone()
 
 

@@ -1,11 +1,14 @@
 """Where a target's code lies, and what can be read off it without running it."""
 
+import ast
 import contextlib
 import inspect
+import linecache
 import os
 import re
 import traceback
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from pathlib import Path
 from types import CodeType
 from typing import Any
@@ -26,10 +29,34 @@ def source(obj: Any) -> tuple[str, int]:
     return (code.co_filename, code.co_firstlineno) if code else ("", 0)
 
 
+def syntax_of(file: str) -> ast.Module:
+    """The file's syntax tree. It is empty if there is no source, or the source holds a notebook's commands."""
+    linecache.checkcache(file)
+    return _parsed("".join(linecache.getlines(file)))
+
+
+@lru_cache(maxsize=8)
+def _parsed(text: str) -> ast.Module:
+    try:
+        return ast.parse(text)
+    except SyntaxError:
+        return ast.Module([], [])
+
+
+def _own_frames(error: BaseException) -> list[traceback.FrameSummary]:
+    frames = traceback.extract_tb(error.__traceback__)
+    return [frame for frame in frames if not frame.filename.startswith(("<", *NOT_THE_TARGETS))]
+
+
+def raising_line(error: BaseException) -> tuple[str, int] | None:
+    """The innermost file and line of the traceback outside torch and this package."""
+    own = _own_frames(error)
+    return (own[-1].filename, own[-1].lineno or 0) if own else None
+
+
 def raised_at(error: BaseException) -> str:
     """Such as ` (model.py:12: assert width % 64 == 0)`: the innermost line outside torch and this package."""
-    frames = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in frames if not frame.filename.startswith(("<", *NOT_THE_TARGETS))]
+    own = _own_frames(error)
     if not own:
         return ""
     file = re.split(r"(?:site|dist)-packages.", own[-1].filename)[-1].removeprefix(f"{Path.cwd()}{os.sep}")

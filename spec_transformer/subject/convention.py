@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from .inputs import SEQUENCES, Inputs
 from .layouts import Layout, Packed
@@ -62,6 +63,7 @@ class Convention:
     fillers: Mapping[str, Filler] = field(default_factory=dict)  # by parameter
     repeats_x: bool = False  # self-attention is asked for by passing x as keys and values too
     heads: int = 1  # for masks that have an axis of heads
+    added: tuple[int, int] = (0, 0)  # tokens of its own, before and after the input, that its masks must cover too
     method: str = ""  # to call in place of the object itself
 
     def arguments(self, inputs: Inputs, dtype: torch.dtype) -> dict[str, Any]:
@@ -95,8 +97,19 @@ class Convention:
         for port, allowed in inputs.masks.items():
             if port.replaces_causal:
                 allowed = allowed.tril(inputs.offset)
+            if any(self.added) and not port.memory:
+                allowed = _with_added_tokens(allowed, *self.added)
             named |= {slot.name: slot.encode(allowed, heads, dtype).clone() for slot in port.slots}
         return named
+
+
+def _with_added_tokens(allowed: Tensor, before: int, after: int) -> Tensor:
+    """The mask with more positions. Each reads what its nearest token reads, and those in front are never hidden."""
+    rows = [0] * before + list(range(allowed.size(1))) + [-1] * after
+    widened = functional.pad(allowed[:, rows], (before, after), value=True)
+    if not torch.equal(allowed[:, 0], allowed[:, -1]):  # under a look-ahead mask, those behind lie in the future
+        widened[:, : len(rows) - after, widened.size(2) - after :] = False
+    return widened
 
 
 def _with_pad_tokens(inputs: Inputs) -> dict[str, Tensor]:

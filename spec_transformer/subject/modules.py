@@ -1,6 +1,7 @@
 """Walking torch modules, and the paths and names by which they go."""
 
 import inspect
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -53,6 +54,11 @@ def parent_of(path: str) -> str:
 
 def last_step(path: str) -> str:
     return path.rpartition(".")[2]
+
+
+def paths_to(name: str) -> list[str]:
+    """Outermost first: a, a.b, a.b.c."""
+    return list(itertools.accumulate(name.split("."), join))
 
 
 def named_steps(path: str) -> list[str]:

@@ -78,15 +78,18 @@ def visits(subject: Subject, inputs: Inputs) -> list[Visit]:
     return seen
 
 
-def view(subject: Subject, visit: Visit, probe: Inputs, given: int | None = None) -> Subject | None:
+def view(
+    subject: Subject, visit: Visit, probe: Inputs, given: int | None = None, added: tuple[int, int] = (0, 0)
+) -> Subject | None:
     """The subject with one part's output, or its n-th argument, in place of its own output.
 
     A part on the memory's side is read at its first position, which is never padding. None if the tensor has no
-    time axis on the call `probe`, on which `visit` was recorded.
+    time axis on the call `probe`, on which `visit` was recorded. The `added` tokens before and after the input's, such
+    as a class token, are left out.
     """
     tensors = visit.returned[:1] if given is None else visit.given[given : given + 1]
     shape = tuple(tensors[0].shape) if tensors else ()
-    own = Axes.within(shape, probe.batch, probe.length)
+    own = Axes.within(shape, probe.batch, probe.length + sum(added))
     axes = own or Axes.within(shape, probe.batch, probe.length_of(probe.cross))
     if axes is None:
         return None
@@ -98,7 +101,7 @@ def view(subject: Subject, visit: Visit, probe: Inputs, given: int | None = None
         if not seen:
             raise Refused(f"{visit.path} was not called")
         out = axes.read(seen[0].returned[0] if given is None else seen[0].given[given], call.inputs.batch)
-        call.seen = out if own else out[:, :1].expand(-1, call.inputs.length, -1)
+        call.seen = out[:, added[0] : out.size(1) - added[1]] if own else out[:, :1].expand(-1, call.inputs.length, -1)
 
     profile = Profile({**subject.profile, "output": Entry("sequence", "probed")})
     return replace(subject.under(watch), profile=profile)

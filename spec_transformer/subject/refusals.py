@@ -15,10 +15,17 @@ class Refused(Exception):
     @property
     def deliberate(self) -> bool:
         """Whether a `raise` or an `assert` states a limit, as opposed to a crash."""
-        error = self.__cause__
-        if not isinstance(error, AssertionError | ValueError | NotImplementedError):
-            return False
-        last = error.__traceback__
+        return isinstance(self.__cause__, AssertionError | ValueError | NotImplementedError) and self._from_raise
+
+    @property
+    def crash(self) -> bool:
+        """Whether an operation failed on an index or a shape."""
+        failed = isinstance(self.__cause__, IndexError | RuntimeError) and not self._from_raise
+        return failed and not isinstance(self.__cause__, NotImplementedError) and "memory" not in str(self)
+
+    @property
+    def _from_raise(self) -> bool:
+        last = self.__cause__.__traceback__ if self.__cause__ else None
         while last and last.tb_next:
             last = last.tb_next
         return last is not None and last.tb_frame.f_code.co_code[last.tb_lasti] == dis.opmap["RAISE_VARARGS"]

@@ -14,6 +14,7 @@ from ..data.case import Case
 from ..data.profile import Profile
 from .convention import Convention
 from .copies import convert, duplicate
+from .coverage import covered
 from .inputs import Inputs, Stream, spread
 from .masks import Port
 from .modules import inside, walk
@@ -122,7 +123,12 @@ class Subject:
     @property
     def pooled(self) -> bool:
         """Whether it returns one result per sample, not one per position."""
-        return self.profile.value("output") == "pooled"
+        return self.profile.value("output") in ("pooled", "last")
+
+    @property
+    def last_only(self) -> bool:
+        """Whether that one result is the logits of the last position, as in code that is written to generate."""
+        return self.profile.value("output") == "last"
 
     @property
     def tf32(self) -> bool:
@@ -228,7 +234,9 @@ class Subject:
         with refusals(), torch.set_grad_enabled(call.grad), ExitStack() as stack:
             for context in self.contexts:
                 stack.enter_context(context(call))
-            call.raw = call.bound()()
+            bound = call.bound()
+            with covered(call.arguments):
+                call.raw = bound()
         return call
 
     def run(self, inputs: Inputs, seed: int = 0, grad: bool = False) -> Call:

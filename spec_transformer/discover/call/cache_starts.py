@@ -1,21 +1,22 @@
 """Candidates for an empty cache."""
 
-import importlib
-import pkgutil
-import sys
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
 
+from ...data.errors import NoVerdict
 from ...data.names import says
 from ...subject.modules import walk
 from ..construct import Builder, scope_of
 from ..facts import config_of
+from ..load import import_target
 from ..signatures import Parameter, methods
 from ..sizes import Sizes
 
@@ -88,11 +89,11 @@ def starts(obj: Any, holders: list[Parameter], sizer: Sizer) -> Iterator[tuple[s
 
 
 def _cache_classes(obj: Any, holder: Parameter) -> list[type]:
-    """Classes named as caches, beside the target or else in the helper modules of its package."""
+    """Classes named as caches, in the target's module or else in the files beside it."""
     scope = scope_of(type(obj))
     classes = [member for member in scope.values() if isinstance(member, type)]
-    if not any(says("cache_class", cls.__name__) for cls in classes):
-        classes += _helper_classes(scope.get("__package__") or "")
+    if not any(says("cache_class", cls.__name__) for cls in classes) and scope.get("__file__"):
+        classes += _classes_beside(Path(scope["__file__"]), scope.get("__package__") or "")
 
     def is_cache(cls: type) -> bool:
         named = says("cache_class", cls.__name__) or (holder.annotated_with(cls) and "State" in cls.__name__)
@@ -101,9 +102,11 @@ def _cache_classes(obj: Any, holder: Parameter) -> list[type]:
     return list(filter(is_cache, classes))
 
 
-def _helper_classes(package: str) -> Iterator[type]:
-    for module in pkgutil.iter_modules(getattr(sys.modules.get(package), "__path__", [])):
-        if says("cache_module", module.name):
-            with suppress(Exception):  # it may need something that the target does not
-                members = list(vars(importlib.import_module(f"{package}.{module.name}")).values())
-                yield from (member for member in members if isinstance(member, type))
+def _classes_beside(file: Path, package: str) -> Iterator[type]:
+    """Generation code often defines the cache that a model is given. It is loaded as a target would be."""
+    for sibling in sorted(file.parent.glob("*.py")):
+        for name in re.findall(rb"^class (\w*(?:Cache|State)\w*)", sibling.read_bytes(), re.MULTILINE):
+            with suppress(NoVerdict):  # it may need something that the target does not
+                _, member = import_target(f"{package}.{sibling.stem}" if package else str(sibling), name.decode())
+                if isinstance(member, type):
+                    yield member

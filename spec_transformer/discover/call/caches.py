@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ...data.names import role, says
 from ...primitives.dependence import positions
-from ...primitives.probing import probe_inputs
+from ...primitives.probing import overwritten, probe_inputs, traced
 from ...subject import Inputs, Refused, Subject
 from ...subject.caches import Decoder, Protocol, decode
 from ...subject.convention import Supplier
@@ -26,6 +26,7 @@ from .roles import Signature
 from .search import alike
 
 PREFILL = 3  # tokens
+LEAVE_ALONE = "Wrap it as docs/wrappers.md shows, or say --declare cache=false"
 
 
 class Success(IntEnum):
@@ -39,10 +40,14 @@ class Success(IntEnum):
 
 
 def find_cache(subject: Subject, signature: Signature, sizes: Sizes) -> Subject:
-    named = _names_a_cache(subject, signature)
-    if subject.profile.value("cache") is False or not (named or signature.having("offset")):
+    if subject.profile.value("cache") is False:
+        return subject
+    named = shows_cache(subject, signature)
+    if not (named or signature.having("offset")):
         return subject
     if subject.lengths.step > 1 or subject.lengths.fixed:
+        if named:
+            subject.problems["cache"] = f"it has a cache, and refuses the lengths that would drive it. {LEAVE_ALONE}"
         return subject
     inputs = causal_if_possible(subject, probe_inputs(subject))
     best, farthest = None, Success.NOWHERE
@@ -58,10 +63,7 @@ def find_cache(subject: Subject, signature: Signature, sizes: Sizes) -> Subject:
         return subject
     if best is None:
         given = ", ".join(p.name for p in [*signature.having("cache"), *signature.having("cache_flag")])
-        subject.problems["cache"] = (
-            f"no way was found to drive its cache ({given or 'kept inside'}). Wrap it as "
-            "docs/wrappers.md shows, or say --declare cache=false"
-        )
+        subject.problems["cache"] = f"no way was found to drive its cache ({given or 'kept inside'}). {LEAVE_ALONE}"
         return subject
     if farthest >= Success.STEPS and _refuses_longer_steps(replace(subject, cache=best), inputs):
         best = replace(best, single_steps=True, description=f"{best.description}, one token a step")
@@ -69,13 +71,16 @@ def find_cache(subject: Subject, signature: Signature, sizes: Sizes) -> Subject:
     return replace(subject, cache=best)
 
 
-def _names_a_cache(subject: Subject, signature: Signature) -> bool:
-    """It takes one, or a flag for one, or it is told positions and keeps one inside."""
+def shows_cache(subject: Subject, signature: Signature) -> bool:
+    """It takes a cache or a flag for one, or has a method that sets one up, or is told positions and keeps one."""
     if signature.having("cache") or any("cache" in p.name for p in signature.having("cache_flag")):
         return True
+    if any(not says("table", name) for name in methods(subject.obj, "setup")):  # and not a cache of rotary angles
+        return True
+    if not signature.having("positions", "offset"):
+        return False
     held = [name for path, module in subject.modules.items() for name in (path, *attributes(module), *module._buffers)]
-    keeps_one = says("kv_store", *held) or methods(subject.obj, "setup")
-    return bool(keeps_one and signature.having("positions", "offset"))
+    return says("kv_store", *held) or bool(methods(subject.obj, "setup") or overwritten(traced(subject)))
 
 
 def _protocols(

@@ -44,6 +44,7 @@ class Draft:
     dtype: torch.dtype
     device: torch.device
     seed: int
+    allocated: bool = False  # it runs only once a method has set up its caches
     errors: list[Refused] = field(default_factory=list)  # of the candidates so far
 
     @property
@@ -57,6 +58,8 @@ class Draft:
     def subject(self, convention: Convention, stream: Stream, length: int, headed: bool) -> Subject:
         """One candidate."""
         fixed = {name: 1 for name, axis in (("batch", "B"), ("heads", "H")) if axis not in convention.layout.axes}
+        if self.allocated:
+            fixed.setdefault("batch", self.batch(self.lengths()[0]))
         if headed and "heads" in self.facts:
             fixed.setdefault("heads", self.facts["heads"])
         probe = Case(

@@ -27,7 +27,7 @@ def _accepted_lengths(subject: Subject) -> Lengths:
 
     @cache
     def runs(length: int) -> bool:
-        case = replace(subject.probe, batch=min(subject.probe.batch, 2), length=length)
+        case = replace(subject.probe, batch=subject.fixed.get("batch", 2), length=length)
         return length > 0 and attempt(subject, subject.draw(case)) is not None
 
     # A probe's length is odd unless the target refused that, as one with blocks does.

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ...data.names import role, says
+from ...data.profile import Profile
+from ...primitives.probing import added_tokens
 from ...subject import Port, Slot, Subject
 from ...subject.code import strings_used
 from ...subject.convention import Filler
@@ -18,6 +20,18 @@ MOST_GUESSES = 2  # optional parameters of unknown meaning that are tried as mas
 
 
 def find_masks(subject: Subject, signature: Signature) -> Subject:
+    """The subject with its masks. Where it adds a class token, a mask may have to cover that too."""
+    if signature.having("mask") and any(added := added_tokens(subject)):
+        covering = replace(subject.calling(added=added), profile=Profile(subject.profile), problems={})
+        plain = [
+            trial for p in signature.having("mask") for trial in _search(subject, p.name, [Prober(subject, False)])
+        ]
+        if not plain and (found := _find_masks(covering, signature)).ports:
+            return found
+    return _find_masks(subject, signature)
+
+
+def _find_masks(subject: Subject, signature: Signature) -> Subject:
     """A parameter that is known to be a mask and hides under no form is kept in its likeliest one, to fail."""
     probers = [Prober(subject, memory) for memory in _maskable_sides(subject)]
     named = [p.name for p in signature.having("mask") if subject.profile.value(f"mask.{p.name}") != "unused"]

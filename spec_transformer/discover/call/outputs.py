@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from ...primitives.dependence import movement, positions
-from ...primitives.probing import probe_inputs
+from ...primitives.probing import MOST_ADDED, has_vocabulary_size, probe_inputs
 from ...subject import Inputs, Misshapen, Refused, Subject
 from ...subject.convention import Output
 from ...subject.layouts import Layout, Patches
@@ -14,7 +14,6 @@ from . import suppliers
 from .draft import Draft
 from .search import attempt
 
-MOST_ADDED = 8
 MOST_RESULTS = 3  # the output is among the first few tensors that are returned
 
 
@@ -30,7 +29,8 @@ def with_reader(draft: Draft, subject: Subject) -> Subject | None:
     if (reader is None or reader.index > 0) and _pools(subject, call.raw, inputs):
         if full := _full_given_labels(draft, subject, inputs):
             return full
-        if subject.profile.note("output", "pooled", "probed") == "pooled":
+        logits = subject.stream.tokens and has_vocabulary_size(subject, call.out)
+        if subject.profile.note("output", "last" if logits else "pooled", "probed") != "sequence":
             return subject
     reader = reader or _past_added_tokens(subject, call.raw, inputs)
     if reader is None:

@@ -53,10 +53,11 @@ def _call(draft: Draft, allocate: bool) -> Subject:
     pristine = convert(draft.built.obj, draft.dtype, draft.device)
     if allocate:
         pristine = _with_caches(draft, duplicate(pristine))
+        longest = Sizer.of(pristine, draft.facts, draft.sizes, draft.dtype, draft.device).sizes.length
+        draft = replace(draft, allocated=True, facts={**draft.facts, "length": longest})
     draft = replace(draft, built=replace(draft.built, obj=duplicate(pristine)))
     subject = find_position_call(draft) if draft.kind == "position" else find_call(draft)
-    fixed = {**subject.fixed, "batch": subject.probe.batch} if allocate else subject.fixed
-    return replace(subject, pristine=pristine, fixed=fixed)
+    return replace(subject, pristine=pristine)
 
 
 def _with_caches(draft: Draft, obj: Any) -> Any:

@@ -34,12 +34,15 @@ class Extra(NamedTuple):
 
 
 def position_arguments(draft: Draft) -> Iterator[Extra]:
-    """For a module or an attention function: first only those that it requires, then all that it takes."""
+    """For a module or an attention function: first only those that it requires, then all that it takes.
+
+    A preallocated cache is indexed by position, so there the positions are given even if they are optional.
+    """
     width = draft.features()[0].width or draft.sizes.width
     head_width = draft.facts.get("head_width") or width // draft.facts.get("heads", draft.sizes.heads)
     for tables in _required_then_all(draft.signature.having("table")):
         for description, supplied in table_arguments(tables, draft.built.obj, draft.sizes, head_width):
-            for ids in _required_then_all(draft.signature.having("positions")):
+            for ids in _required_then_all(draft.signature.having("positions"))[:: -1 if draft.allocated else 1]:
                 for batched in (False, True) if ids else (False,):
                     yield Extra(description, supplied | {p.name: suppliers.positions(batched) for p in ids})
 

@@ -31,6 +31,7 @@ class Builder:
     sizes: Sizes
     arguments: dict[str, Any] = field(default_factory=dict)  # the user's, by name
     keep_defaults: bool = False  # leave the sizes that have a default
+    keep_length: bool = False  # leave the maximum length at its default
     fill_unset: bool = False  # give the essential sizes whose default is None
     guess: Any = REQUIRED  # for a whole number of unknown meaning
 
@@ -108,6 +109,8 @@ class Builder:
             self.flags.setdefault(name, final)
         if found and is_fact(found, final):
             self.facts.setdefault(found, final)
+            if found == "length" and final > 0:  # one for each sequence: only the shortest is sure to hold
+                self.facts[found] = min(self.facts[found], final)
         if found == "stretch" and final not in (None, False, 1, "default"):
             self.facts["stretched"] = True
         return value
@@ -158,8 +161,9 @@ class Builder:
             if found == "kv_heads":
                 return not self.keep_defaults
             return self.fill_unset and (found in ESSENTIAL or (found == "ff" and default == 0))
+        kept = self.keep_defaults or (self.keep_length and found == "length")
         multi_query = found == "kv_heads" and default == 1
-        return type(default) is int and default > 0 and not (multi_query or self.keep_defaults)
+        return type(default) is int and default > 0 and not (multi_query or kept)
 
     def _classes(self) -> list[type]:
         return [value for value in self.scope.values() if isinstance(value, type) and value not in self._making]

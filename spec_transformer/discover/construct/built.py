@@ -51,6 +51,7 @@ def builders(maker: Any, sizes: Sizes, arguments: dict[str, Any]) -> Iterator[Bu
     if constants := _sizes_in(scope, "width", "heads", "vocab"):
         yield Builder(scope, replace(sizes, **constants), arguments)
     if constructor_parameters(maker):
+        yield Builder(scope, sizes, arguments, keep_length=True)
         yield Builder(scope, replace(sizes, length=12, kv_heads=sizes.heads), arguments, fill_unset=True)
         yield Builder(scope, replace(sizes, ff=sizes.width, window=16, kv_heads=sizes.heads), arguments)
         yield Builder(scope, replace(sizes, image=5 * sizes.patch), arguments)

@@ -6,7 +6,7 @@ and `slicing` find those, `modules` runs them, and `writes` and `landlock` keep 
 
 from .advice import GUARD, not_installed
 from .finder import forgetting_imports, import_plainly_again, is_plain_import_safe, is_users
-from .importing import import_definitions, import_target
+from .importing import attending_names, import_definitions, import_target
 from .modules import complete, provide_missing
 from .names import is_file, split
 from .record import LOADED_FILES, RECORD
@@ -16,6 +16,7 @@ __all__ = [
     "GUARD",
     "LOADED_FILES",
     "RECORD",
+    "attending_names",
     "complete",
     "diverting_writes",
     "forgetting_imports",

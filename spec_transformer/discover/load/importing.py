@@ -3,9 +3,10 @@
 import ast
 import importlib
 import importlib.util
+import inspect
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from importlib import machinery
@@ -16,6 +17,7 @@ from typing import TypeVar
 from ...data.names import says
 from . import landlock
 from .advice import advising
+from .attends import Definition, attending
 from .finder import UsersLoader, search_first
 from .modules import execution_of
 from .names import existing_file, is_file, lookup
@@ -51,27 +53,35 @@ def _with_definitions(module: ModuleType) -> tuple[ModuleType, list[str]]:
     execution = execution_of(module)
     if execution is None:
         return module, []
-    undefined = []
-    for statement in execution.program.statements:
-        for name in _possible_targets(statement.node):
+    undefined, attends = [], attending_names(module)
+    for definition in _definitions(statement.node for statement in execution.program.statements):
+        if definition.name in attends or _speaks_of_a_transformer(definition):
             try:
-                execution.provide(name, called=False)
+                execution.provide(definition.name, called=False)
             except (Exception, SystemExit):
-                undefined.append(name)
+                undefined.append(definition.name)
     return module, list(dict.fromkeys(undefined))
 
 
-def _possible_targets(statement: ast.stmt) -> list[str]:
-    """The classes and functions that a statement defines, if they speak of a part of a Transformer."""
-    names = []
-    for node in running([statement], into_classes=False):
-        if isinstance(node, ast.ClassDef | ast.FunctionDef) and not node.name.startswith("_"):
-            words = {node.name}
-            for part in ast.walk(node):
-                words.add(getattr(part, "id", None) or getattr(part, "attr", ""))
-            if "softmax" in words or any(says(subject, *words) for subject in SUBJECTS):
-                names.append(node.name)
-    return names
+def attending_names(module: ModuleType) -> set[str]:
+    """The module's classes and functions that compute an attention, by their source."""
+    if execution := execution_of(module):
+        return attending(_definitions(statement.node for statement in execution.program.statements))
+    with suppress(OSError, TypeError):  # it has no source
+        return attending(_definitions(ast.parse(inspect.getsource(module)).body))
+    return set()
+
+
+def _definitions(statements: Iterable[ast.stmt]) -> list[Definition]:
+    return [node for node in running(list(statements), into_classes=False) if isinstance(node, Definition)]
+
+
+def _speaks_of_a_transformer(definition: Definition) -> bool:
+    words = {definition.name}
+    for part in ast.walk(definition):
+        words.add(getattr(part, "id", None) or getattr(part, "attr", ""))
+    named = "softmax" in words or any(says(subject, *words) for subject in SUBJECTS)
+    return named and not definition.name.startswith("_")
 
 
 def _imported(source: str, finish: Callable[[ModuleType], T]) -> T:
