@@ -197,13 +197,15 @@ def _baseline_of(label: str, path: Path) -> Baseline:
 
 def _check_here(plan: Plan, label: str, live: object) -> list[TargetReport]:
     """The unjudged reports of the target, or of each target in a bare file."""
-    from .runner.job import members  # these import torch
+    from .runner.job import contents  # these import torch
     from .runner.target import check_target
 
-    names = [label]
+    tasks: list[str | TargetReport] = [label]
     if live is None and is_bare(label):
         try:
-            names = members(label) or names  # checking an empty file gives the error that says so
+            tasks = plan.expand(label, contents(label))
         except NoVerdict as error:
             return [TargetReport(label, error=str(error))]
-    return [check_target(plan.target(name), plan.options, live=live) for name in names]
+    return [
+        check_target(plan.target(task), plan.options, live=live) if isinstance(task, str) else task for task in tasks
+    ]

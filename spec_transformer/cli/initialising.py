@@ -41,7 +41,7 @@ def _find_targets(files: list[str], timeout: float) -> list[str]:
     with Pool(start_checker(), progress, timeout) as pool:
         for file in files:
             try:
-                found += pool.members(file)
+                found += pool.contents(file).targets
             except Unfinished as unfinished:
                 say(visible(f"Skipped {file}: {unfinished}"))
     return found

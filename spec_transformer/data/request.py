@@ -22,6 +22,14 @@ class Target:
 
 
 @dataclass(frozen=True)
+class Contents:
+    """What a bare file or module stands for, as names of targets."""
+
+    targets: list[str]
+    left_out: list[str]  # they compute an attention, no target uses them, and they are not called unless named
+
+
+@dataclass(frozen=True)
 class Options:
     """How to run the checks."""
 

@@ -17,7 +17,7 @@ from ..subject.modules import type_name
 from . import hf, kinds, load
 from .construct import Builder, Built, TooLarge, builders, construct
 from .sizes import Sizes
-from .survey import transformer_names
+from .survey import survey
 
 
 def builds(target: Target, options: Options, live: object, sizes: Sizes) -> Iterator[Built | NoVerdict]:
@@ -39,7 +39,8 @@ def builds(target: Target, options: Options, live: object, sizes: Sizes) -> Iter
 
 
 def _unnamed(source: str, module: ModuleType) -> NoVerdict:
-    if names := transformer_names(module):
+    contents = survey(module)
+    if names := [*contents.left_out, *contents.targets]:
         return NoVerdict(f"{source} names a whole file. Name one thing in it, as in {source}:{names[-1]}.")
     if hasattr(module, "__path__"):
         return NoVerdict(f"{source} is a folder. Name a file in it, or run `spec-transformer init {source}`.")

@@ -7,16 +7,18 @@ from typing import Any
 from torch import nn
 
 from ..data.names import role, says
+from ..data.request import Contents
 from ..subject.code import names_used
 from .kinds import is_factory, takes_qkv
 from .load import attending_names
 from .signatures import parameters
 
 
-def transformer_names(module: ModuleType) -> list[str]:
+def survey(module: ModuleType) -> Contents:
     """Its own classes and functions that are one of the six kinds, as far as their source tells.
 
-    Any other that computes an attention is among them too, unless one of these uses it and so has it checked.
+    Any other that computes an attention is left out, unless a target uses it and so has it checked. Such a function
+    may also train or save, so it is never called on a guess.
     """
     own = {
         name: member
@@ -36,8 +38,9 @@ def transformer_names(module: ModuleType) -> list[str]:
     used = set(found)
     while more := {other for name in used for other in mentions[name] if other in own} - used:
         used |= more
-    found |= {name for name in computing & own.keys() - used if not _takes_no_data(own[name])}
-    return [name for name in own if name in found]
+    unused = {name for name in computing & own.keys() - used if not _takes_no_data(own[name])}
+    found |= {name for name in unused if name in classes or (name in functions and takes_qkv(parameters(own[name])))}
+    return Contents([name for name in own if name in found], [name for name in own if name in unused - found])
 
 
 def _mentions(member: Any) -> set[str]:

@@ -29,7 +29,7 @@ class Baseline:
         before = self.find(report.target)
         if before:
             _accept_known_failures(report, before, options)
-        if self._from_before_coverage:
+        if before and self.lacks_coverage:
             _accept_gaps(report, before)
         if report.error:
             return
@@ -53,7 +53,7 @@ class Baseline:
         return regressions
 
     @cached_property
-    def _from_before_coverage(self) -> bool:
+    def lacks_coverage(self) -> bool:
         """Whether release 0.2.0 wrote it."""
         return any(target.results for target in self.targets) and not any(target.coverage for target in self.targets)
 
@@ -82,14 +82,11 @@ def _accept_known_failures(report: TargetReport, before: TargetReport, options: 
         )
 
 
-def _accept_gaps(report: TargetReport, before: TargetReport | None) -> None:
-    """Release 0.2.0 skipped some caches and attentions without a word. That they are reported now is no regression."""
-    if before is None and report.error:
-        report.results = [Result("call.no-crash", "xfail", reason=f"It is not in the baseline, and {report.error}")]
-        report.error = ""
-    skipped = {old.id for old in before.results if old.status == "skip"} if before else set()
+def _accept_gaps(report: TargetReport, before: TargetReport) -> None:
+    """Release 0.2.0 skipped some caches and causal checks without a word. That they are now reported as untested is no regression."""
+    skipped = {old.id for old in before.results if old.status == "skip"}
     for result in report.results:
-        if result.status == "error" and result.id in skipped:
+        if result.status == "error" and result.id in skipped and result.id.startswith(("cache.", "causal.")):
             result.status = "xfail"
 
 

@@ -75,7 +75,7 @@ class Configured:
 def _members(name: str) -> list[str]:
     from . import job
 
-    return job.members(name) if is_bare(name) else [name]
+    return job.contents(name).targets if is_bare(name) else [name]
 
 
 def suite(*sources: type[Standard | Configured]) -> dict[str, type]:

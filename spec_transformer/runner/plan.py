@@ -6,12 +6,17 @@ from functools import cached_property
 
 from ..data.config import Config
 from ..data.profile import conventions
-from ..data.request import Options, Target
+from ..data.request import Contents, Options, Target
 from ..data.results import Report, TargetReport
 from .baseline import Baseline
 from .naming import Identity, Selection, identity, portable
 from .replay import replay_call, replay_command
 from .waivers import Waivers, apply_waivers, stale_waivers
+
+LEFT_OUT = (
+    "It computes an attention, and nothing that was checked uses it. Name it as a target of its own to have it called, "
+    "or wrap it as docs/wrappers.md shows. To leave it out, name the file's other targets in place of the file."
+)
 
 
 @dataclass
@@ -22,6 +27,7 @@ class Plan:
     config: Config = field(default_factory=Config)
     baseline: Baseline | None = None
     live: bool = False  # the one name is the label of a live object
+    notes: list[str] = field(default_factory=list)  # on the run as a whole
 
     def target(self, name: str) -> Target:
         """All that is stated of this target. The caller outranks the config, and the config the baseline."""
@@ -35,6 +41,17 @@ class Plan:
                 if key not in target.declared:
                     target.pinned[key] = value
         return target
+
+    def expand(self, file: str, contents: Contents) -> list[str | TargetReport]:
+        """A bare file's targets, and a report with no verdict for each attention in it that is left out.
+
+        Release 0.2.0 passed over those, so under one of its baselines they are no regression, and get a note.
+        """
+        gaps = [TargetReport(name, error=LEFT_OUT) for name in contents.left_out]
+        if self.baseline and self.baseline.lacks_coverage:
+            self.notes += [f"{gap.target}: {gap.error}" for gap in gaps]
+            gaps = []
+        return [*contents.targets, *gaps] or [file]  # checking an empty file gives the error that says so
 
     def judge(self, report: TargetReport) -> TargetReport:
         """Apply the baseline and the waivers to a fresh report, and give each problem its replay."""
@@ -55,7 +72,7 @@ class Plan:
         """The whole run's report, with what shows only once every target is judged."""
         vanished = self.baseline.vanished(reports, self.options) if self.baseline else []
         notes = stale_waivers((report, self._waivers_on_trial(report.target)) for report in reports)
-        return Report(reports + vanished, notes, seconds)
+        return Report(reports + vanished, self.notes + notes, seconds)
 
     def _in_baseline(self, name: str) -> TargetReport | None:
         return self.baseline.find(name) if self.baseline else None

@@ -12,7 +12,7 @@ from typing import Any, Self
 
 from ..data.catalogue import CATALOGUE
 from ..data.errors import NoVerdict
-from ..data.request import LONG_TIMEOUT, TIMEOUT
+from ..data.request import LONG_TIMEOUT, TIMEOUT, Contents
 from ..data.results import Result, TargetReport
 from ..discover import load
 from .naming import Identity, identity, is_bare, portable
@@ -68,25 +68,26 @@ class Pool:
     def run(self, plan: Plan) -> Iterator[TargetReport]:
         """Each target's judged report, in the order of the plan. A target that is named twice is checked once."""
         tasks: dict[Identity, str | TargetReport] = {}
-        for name, found in zip(plan.names, self._threads.map(self._expand, plan.names), strict=True):
-            if isinstance(found, TargetReport):
-                tasks[identity(name)] = found
-            else:
-                tasks |= {identity(member): member for member in found}
+        for found in self._threads.map(partial(self._expand, plan), plan.names):
+            for task in found:
+                if isinstance(task, str):
+                    tasks[identity(task)] = task
+                else:  # what is also named by itself is not left out
+                    tasks.setdefault(identity(task.target), task)
         yield from map(plan.judge, self._threads.map(partial(self._check, plan), tasks.values()))
 
-    def members(self, file: str) -> list[str]:
-        """The targets in a file or module. Raises Unfinished if it cannot be imported."""
-        return self._call(file, "members", file)
+    def contents(self, file: str) -> Contents:
+        """What a file or module holds. Raises Unfinished if it cannot be imported."""
+        return self._call(file, "contents", file)
 
-    def _expand(self, name: str) -> list[str] | TargetReport:
-        """The targets that a name stands for, or the report of why they cannot be listed."""
+    def _expand(self, plan: Plan, name: str) -> list[str | TargetReport]:
+        """The targets that a name stands for, and a report for whatever cannot be checked."""
         if not is_bare(name):
             return [name]
         try:
-            return self.members(name) or [name]  # checking an empty file gives the error that says so
+            return plan.expand(name, self.contents(name))
         except Unfinished as unfinished:
-            return unfinished.report
+            return [unfinished.report]
 
     def _check(self, plan: Plan, task: str | TargetReport) -> TargetReport:
         if isinstance(task, TargetReport):

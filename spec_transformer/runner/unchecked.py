@@ -7,7 +7,7 @@ from types import CodeType
 
 from torch import nn
 
-from ..data.names import says
+from ..data.names import role, says
 from ..data.results import LineCoverage, Result, Unchecked, in_any_layer
 from ..discover.signatures import entry_point, parameters
 from ..primitives.probing import fullest_trace, sites_in
@@ -39,6 +39,7 @@ def line_coverage(subject: Subject, coverage: Coverage) -> LineCoverage:
     """Over the methods of its own classes, and the functions that ran. Constructors and `raise` lines do not count."""
     codes = [code for function in coverage.entered.values() for code in _with_inner(function)]
     codes += [code for _, method in _methods(subject, coverage) for code in method]
+    codes = [code for code in codes if role("method", code.co_name) != "setup"]  # it may have run before the checks
     due: dict[str, set[int]] = {}
     for code in codes:
         due.setdefault(code.co_filename, set()).update(lines_of(code))
@@ -83,9 +84,9 @@ def _methods(subject: Subject, coverage: Coverage) -> Iterator[tuple[str, list[C
             codes = list(code_objects(method))
             plumbing = name not in ("forward", "__call__") and (name.startswith("__") or hasattr(nn.Module, name))
             getter = isinstance(vars(cls)[name], property)
-            if not (plumbing or getter or name in building or says("initialiser", name)):
-                if codes and coverage.is_own(codes[0].co_filename):
-                    yield f"{type_name(cls)}.{name}", codes
+            builds = name in building or says("initialiser", name)
+            if codes and coverage.is_own(codes[0].co_filename) and not (plumbing or getter or builds):
+                yield f"{type_name(cls)}.{name}", codes
 
 
 def _never_ran(codes: list[CodeType], coverage: Coverage) -> bool:

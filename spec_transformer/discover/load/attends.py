@@ -13,6 +13,7 @@ from ...data.names import says
 Definition = ast.FunctionDef | ast.ClassDef
 PRODUCTS = {"matmul", "bmm", "mm", "einsum", "dot", "tensordot", "baddbmm"}
 SOFTMAXES = {"softmax", "exp", "exp2"}
+SUMMARIES = {"argmax", "multinomial", "item", "tolist", "allclose", "equal", "len", "int"}  # they end a computation
 TRANSPOSITIONS = {"T", "mT", "t", "transpose", "swapaxes", "permute"}
 
 
@@ -82,6 +83,8 @@ class _Reader(ast.NodeVisitor):
         callee = _last_name(node.func) if isinstance(node, ast.Call) else ""
         if isinstance(node, ast.Call) and self._calls_attention(node, callee):
             stage = Stage.RESULT
+        elif callee in SUMMARIES:
+            stage = Stage.NOTHING
         elif stage is Stage.SCORES and callee in SOFTMAXES:
             stage = Stage.WEIGHTS
         elif callee in PRODUCTS or (isinstance(node, ast.BinOp) and isinstance(node.op, ast.MatMult)):

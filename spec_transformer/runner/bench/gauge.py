@@ -49,7 +49,7 @@ class RemoteGauge:
         return self._call(f"{SESSION}:imported_files")
 
     def members(self, file: str) -> list[str]:
-        return self._call(f"{JOB}:members", file)
+        return self._call(f"{JOB}:contents", file).targets
 
     def check(self, target: Target, options: Options) -> TargetReport:
         return self._call(f"{JOB}:check", target, options)
