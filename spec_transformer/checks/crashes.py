@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-from torch import nn
-
 from ..data.case import Case
 from ..primitives.probing import added_tokens, predicts_tokens
 from ..primitives.violation import Violation, require
@@ -44,8 +42,11 @@ def _longest_stated(subject: Subject) -> int | None:
     stated = subject.facts.get("length")
     if type(stated) is not int or subject.lengths.fixed or stated <= subject.probe.length:
         return None
-    tables = [module for module in subject.modules.values() if isinstance(module, nn.Embedding)]
-    reserved = [t.padding_idx + 1 for t in tables if t.padding_idx is not None and t.num_embeddings == stated]
+    reserved = []
+    for module in subject.modules.values():
+        padding_row = getattr(module, "padding_idx", None)
+        if padding_row is not None and any(len(table) == stated for table in module.parameters(recurse=False)):
+            reserved.append(padding_row + 1)
     longest = min(stated - sum(added_tokens(subject)) - max(reserved, default=0), LONGEST)
     return longest - longest % subject.lengths.step
 
@@ -59,6 +60,6 @@ def _expect_no_crash(subject: Subject, case: Case, when: str) -> bool:
             return False
         cause = "If that size is not meant to work, an assert or a ValueError should say so."
         raise Violation(
-            f"{when} it raises {error}", cause, "", raising_line(error.__cause__ or error), context=error
+            f"{when} it raises {error}.", cause, "", raising_line(error.__cause__ or error), context=error
         ) from None
     return True

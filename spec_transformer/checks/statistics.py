@@ -14,6 +14,7 @@ from ..data.case import Case
 from ..data.names import role, says
 from ..primitives.formula import expect_finite, expect_formula
 from ..primitives.graph import Replayed
+from ..primitives.norms import LARGEST_EPS
 from ..primitives.sublayers import norms_with_formula
 from ..primitives.tolerance import gap, widened
 from ..primitives.violation import because, require
@@ -30,7 +31,6 @@ FAMILIES: dict[str, Statistic] = {
     "cosine": lambda x, eps: x / (x.square().sum(-1, keepdim=True) + eps * x.size(-1)).sqrt(),
 }
 FAR_MEAN = 1e3  # a mean at which E[x^2] - E[x]^2 has lost the variance in float32
-LARGEST_EPS = 1e-2
 USUAL_SORT = Need(
     lambda subject: subject.stated_of("", "norm") != "other", "its norm is declared to be of another sort"
 )

@@ -96,10 +96,10 @@ class TargetReport:
     results: list[Result] = field(default_factory=list)
     error: str = ""  # why the target could not be loaded, built, called or finished
     notes: list[str] = field(default_factory=list)  # what the reader must know beside the verdict
-    unchecked: list[Unchecked] = field(default_factory=list)
-    coverage: LineCoverage | None = None  # None if no check ran, and in a report of 0.2.0
     maps: list[AttentionMap] = field(default_factory=list)
     seconds: float = 0.0
+    unchecked: list[Unchecked] = field(default_factory=list)
+    coverage: LineCoverage | None = None  # None if no check ran, and in a report of 0.2.0
 
     @property
     def tested(self) -> bool:

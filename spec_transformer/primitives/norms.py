@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from .graph import Node, Span, Trace
 
+LARGEST_EPS = 1e-2
+
 
 @dataclass(frozen=True)
 class Norm:
@@ -43,6 +45,8 @@ def _find_norms(trace: Trace) -> list[Norm]:
         if span.module._modules or not span.keeps_shape:
             continue
         inside = [norm for norm in inline if norm.end in span]
+        if len(inside) > 1 and len(span.returned) > 1:  # one module for the norms of queries and keys
+            continue
         if is_called_a_norm(span) or (len(inside) == 1 and _adds_only_gain_and_shift(trace, span, inside[0])):
             modules.append(Norm(span.given[0], span.returned[0], span))
             inline = [norm for norm in inline if norm not in inside]
@@ -62,7 +66,7 @@ def _rescaled_input(trace: Trace, node: Node) -> Node | None:
         return None
     start = shared[-1]
     steps = trace.between(start, statistic)
-    if not (any(step.does("reduction") for step in steps) and any(map(_squares, steps))):
+    if not (any(step.does("reduction") for step in steps) and any(map(_squares, steps))) or any(map(_clips, steps)):
         return None
     if start.does("subtraction") and len(start.live) == 2 and start.live[1].does("reduction"):
         start = start.live[0]
@@ -76,6 +80,12 @@ def _squares(node: Node) -> bool:
     if node.does("multiplication"):
         return len(node.live) == 2 and node.live[0] is node.live[1]
     return node.does("square")
+
+
+def _clips(node: Node) -> bool:
+    """Whether it bounds the statistic by more than an eps, so that short vectors are left as they are."""
+    bounds = [value for value in (*node.args, *node.kwargs.values()) if isinstance(value, int | float)]
+    return node.name.startswith(("clamp", "clip")) and any(bound > LARGEST_EPS for bound in bounds)
 
 
 def _adds_only_gain_and_shift(trace: Trace, span: Span, norm: Norm) -> bool:

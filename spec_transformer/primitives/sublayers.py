@@ -12,7 +12,7 @@ from ..subject.modules import attributes, last_step
 from ..subject.parts import standalone
 from .graph import Node, Replayed, Span, Trace
 from .norms import Norm, is_called_a_norm, norms_in, statistic_axes
-from .probing import fullest_trace, precise, sites_in, traced
+from .probing import added_tokens, fullest_trace, precise, sites_in, traced
 from .products import mixers
 from .stream import Merge, feed_forwards, layers_around, merges, position_mixers
 
@@ -143,13 +143,15 @@ def _ffn_modules(subject: Subject, trace: Trace) -> list[Span]:
     They are called so, or follow their layer's attention and project twice with no step along the sequence.
     """
     attention = [site.mix.node for site in sites_in(subject, trace)]
+    most_positions = max(subject.probe.length + sum(added_tokens(subject)), subject.probe.memory)
 
     def is_ffn(span: Span) -> bool:
         if not (span.path and span.keeps_shape and len(span.given) == 1) or any(node in span for node in attention):
             return False
         if says("feed_forward", last_step(span.path), span.type_name) and not says("convolution", span.type_name):
             return any(node.product for node in trace.within(span))
-        return _projects_twice(subject, trace, span) and _follows_attention(trace, span, attention)
+        per_token = span.given[0].shape[:-1].numel() / subject.probe.batch <= most_positions  # and not per expert
+        return per_token and _projects_twice(subject, trace, span) and _follows_attention(trace, span, attention)
 
     def holds(outer: Span, inner: Span) -> bool:
         return outer.start <= inner.start and inner.stop <= outer.stop and len(outer.path) < len(inner.path)

@@ -83,7 +83,7 @@ def _accept_known_failures(report: TargetReport, before: TargetReport, options: 
 
 
 def _accept_gaps(report: TargetReport, before: TargetReport) -> None:
-    """Release 0.2.0 skipped some caches and causal checks without a word. That they are now reported as untested is no regression."""
+    """Release 0.2.0 skipped some caches and causal checks silently. That they cost the verdict is no regression."""
     skipped = {old.id for old in before.results if old.status == "skip"}
     for result in report.results:
         if result.status == "error" and result.id in skipped and result.id.startswith(("cache.", "causal.")):
