@@ -93,9 +93,11 @@ class TinyGPT(Encoder):
     pass
 
 
-def test_seeing_the_future_is_noted_where_nothing_states_the_intent_and_fails_where_something_does():
+def test_seeing_the_future_costs_the_verdict_where_nothing_states_the_intent_and_fails_where_something_does():
     assert only(Encoder).verdict == "pass"
-    assert "sees future tokens" in only(Encoder).notes[0]
+    undecided = only(type("Network", (Encoder,), {}))
+    assert undecided.verdict == "error"
+    assert "sees future tokens" in next(result.reason for result in undecided.results if result.status == "error")
     assert "causal.no-leak" in failed(only(Encoder, causal=True))
     assert "causal.no-leak" in failed(only(TinyGPT))
 

@@ -56,4 +56,4 @@ def test_a_softmax_that_cannot_be_followed_is_pointed_out():
         return torch.from_numpy(a.detach().numpy() @ b.detach().mT.numpy())
 
     (report,) = check(Attention(by_numpy, SOFTMAXES["special"], 1.0), only=["attention", "softmax"]).targets
-    assert "scale and heads were not checked" in report.notes[0]
+    assert "the softmax, scale and heads" in [entry.what for entry in report.unchecked]

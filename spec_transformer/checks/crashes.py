@@ -61,5 +61,5 @@ def _expect_no_crash(subject: Subject, case: Case, when: str) -> bool:
         cause = "If that size is not meant to work, an assert or a ValueError should say so."
         raise Violation(
             f"{when} it raises {error}.", cause, "", raising_line(error.__cause__ or error), context=error
-        ) from None
+        ) from error
     return True

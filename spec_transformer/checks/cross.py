@@ -94,6 +94,11 @@ def _expect_encoder_run(subject: Subject, trace: Trace, sites: list[Site]) -> No
         return in_encoder and says("attention", last_step(path), type_name(subject.modules[path]))
 
     held = set(filter(is_encoder_attention, subject.modules))
+    if subject.memory and subject.memory.tokens:  # by any name: attentions like the decoder's, in a stack that is idle
+        classes = {type(subject.modules.get(site.softmax.module)) for site in sites}
+        stacks = {site.softmax.module.partition(".")[0] for site in sites}
+        alike = [path for path, module in subject.modules.items() if type(module) in classes and "." in path]
+        held |= {path for path in alike if path.partition(".")[0] not in stacks}
     ran = any(site.queries.sources == {"keys"} for site in sites) or any(span.path in held for span in trace.spans)
     crossing = next((site for site in sites if site.cross), None)
     if crossing and held and not ran:

@@ -6,7 +6,6 @@ from functools import partial
 from torch import Tensor, nn
 
 from ..data.case import Case
-from ..data.names import says
 from ..primitives.agreement import expect_same
 from ..primitives.dependence import Influence, first_sample, influence, movement, positions
 from ..primitives.draws import noise
@@ -47,8 +46,6 @@ def affine(subject: Subject, case: Case) -> None:
     inputs = subject.draw(case)
     for name, weight in required(_gains_and_shifts(subject), "its norms have no gain or shift").items():
         _expect_one_feature_each(subject, inputs, name, weight)
-        if says("shift", name) and weight.numel() > 1:
-            _expect_added_last(subject, inputs, name, weight, case)
 
 
 def _gains_and_shifts(subject: Subject) -> dict[str, nn.Parameter]:
@@ -72,16 +69,6 @@ def _expect_one_feature_each(subject: Subject, inputs: Inputs, name: str, weight
         raise Violation(seen, f"`{name}` is applied before the statistics are taken, or along another axis.", part="")
     if count > 1 and "cosine" not in families(subject):
         raise Violation(seen, f"`{name}` is one number for all features.", part="")
-
-
-def _expect_added_last(subject: Subject, inputs: Inputs, name: str, shift: nn.Parameter, case: Case) -> None:
-    gains = {other: other + noise(other, case) for other in weights(subject.obj).values() if other is not shift}
-    with set_to(gains):
-        plain = subject(inputs)
-        with set_to({shift: shift + 1}):
-            shifted = subject(inputs)
-    with because(f"`{name}` is not simply added after the gain."):
-        expect_same(subject, inputs, shifted, plain + 1, f"adding 1 to `{name}` missed adding 1 to {{place}}")
 
 
 @check("norm.affine", GIVEN_AFFINE, most=1)

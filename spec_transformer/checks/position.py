@@ -11,7 +11,7 @@ from ..primitives.dependence import positions
 from ..primitives.draws import noise
 from ..primitives.probing import fullest_trace, overwritten, precise, sites_in, trace_of
 from ..primitives.signals import position_signal
-from ..primitives.tolerance import gap
+from ..primitives.tolerance import gap, widened
 from ..primitives.violation import Violation, require, required
 from ..subject import Subject
 from ..subject.modules import held, join, named_steps, paths_to, type_name, walk
@@ -41,9 +41,22 @@ def _tables(subject: Subject) -> list[list[HeldTable]]:
         is_table = says("table", *steps[-1:], name) and not (module._modules or says("attention", name))
         for attribute, tensor in held(module).items():
             numbers = (tensor.is_floating_point() or tensor.is_complex()) and tensor.numel() > 1
-            if numbers and join(path, attribute) not in caches and (is_table or says("table", attribute)):
+            named_or_seen = numbers and (is_table or says("table", attribute) or _holds_frequencies_or_waves(tensor))
+            if join(path, attribute) not in caches and named_or_seen:
                 groups.setdefault(".".join(steps), []).append(HeldTable(path, attribute, tensor))
     return [group for group in groups.values() if not all(_in_idle_tower(subject, table) for table in group)]
+
+
+def _holds_frequencies_or_waves(tensor: Tensor) -> bool:
+    """Whether it is a fixed vector that falls geometrically, or a fixed table of sines and cosines from angle 0 on."""
+    if tensor.requires_grad or tensor.is_meta:
+        return False
+    values = widened(tensor.real).squeeze()
+    if values.ndim == 1:
+        steps = values[1:] / values[:-1]
+        return len(steps) > 2 and bool(((steps > 0) & (steps < 1)).all() and steps.std() < 1e-2 * steps.mean())
+    starts_whole = values.ndim > 1 and bool(((values[0] == 0) | (values[0] == 1)).all())
+    return starts_whole and bool(values.abs().max() <= 1 and values.min() < 0 and (values % 1 != 0).any())
 
 
 def _in_idle_tower(subject: Subject, table: HeldTable) -> bool:

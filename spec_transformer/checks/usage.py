@@ -18,7 +18,7 @@ from ..primitives.violation import Violation
 from ..subject import Inputs, Subject
 from ..subject.coverage import Coverage
 from ..subject.mentions import named_attributes, only_named_by_code_that_ran
-from ..subject.modules import children, inside, join, last_step, owner, parent_of, paths_to, type_name, weights
+from ..subject.modules import children, inside, join, last_step, owner, parent_of, paths_to, weights
 from .needs import DIFFERENTIABLE, WEIGHTED, declared_unused
 from .registry import check
 
@@ -77,7 +77,7 @@ def _expect_chosen_experts_run(subject: Subject, trace: Trace, missed: list[str]
     """An expert is idle if no token chose it. One that is some token's first choice must run."""
     for span in trace.spans:
         for name, holder in children(span.module):
-            if not says("experts", name):
+            if not isinstance(holder, nn.ModuleList | nn.ModuleDict):
                 continue
             experts = [join(span.path, f"{name}.{key}") for key, expert in children(holder) if weights(expert)]
             for index in _first_choices(trace.within(span), len(experts)):
@@ -98,7 +98,7 @@ def _first_choices(nodes: list[Node], experts: int) -> list[int]:
 def _mentioned(subject: Subject) -> set[str]:
     """The attributes that its code names, and the keys of experts, which it computes."""
     modules = list(subject.modules.values())
-    experts = [m for m in modules if isinstance(m, nn.ModuleDict) and says("experts", type_name(m))]
+    experts = [m for m in modules if isinstance(m, nn.ModuleDict) and len(m) > len(set(map(type, m.values()))) == 1]
     return {*named_attributes(modules), *itertools.chain.from_iterable(experts)}
 
 

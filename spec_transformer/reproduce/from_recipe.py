@@ -9,7 +9,7 @@ from torch import Tensor
 from ..primitives import unfold
 from ..primitives.probing import precise, probe_inputs
 from ..primitives.violation import Violation
-from ..subject import Subject
+from ..subject import Refused, Subject
 from ..subject.nested import leaves
 from .candidate import Candidate
 from .listing import Code, Reference, Step, joined, listing
@@ -33,10 +33,10 @@ def from_recipe(
     if not rerun.calls:
         rerun = Rerun(subject, one_plain_call)
     taped = _telling_call(check_id, rerun.calls)
-    backward_raises = isinstance(violation.__cause__, RuntimeError) or "no gradient at all" in violation.seen
+    raises = isinstance(violation.__cause__, RuntimeError | Refused) or "no gradient at all" in violation.seen
     for show in RECIPES[check_id](Scene(taped.call, part, violation)):
         preamble = Preamble()
-        yield Candidate(preamble, _body(show, taped, rerun.values, preamble), raises=backward_raises)
+        yield Candidate(preamble, _body(show, taped, rerun.values, preamble), raises=raises)
 
 
 def one_plain_call(subject: Subject) -> None:

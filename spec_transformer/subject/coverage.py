@@ -2,7 +2,8 @@
 
 import sys
 import sysconfig
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ from .code import NOT_THE_TARGETS, source
 from .modules import uncompiled, walk
 
 LIBRARIES = ("<", sysconfig.get_path("stdlib"), *NOT_THE_TARGETS)  # as in "<frozen os>"
+MOST_ALIKE = 2  # calls of one sort that are followed
 
 
 @dataclass
@@ -23,13 +25,16 @@ class Coverage:
     entered: dict[tuple[str, int, str], CodeType] = field(default_factory=dict)  # by file, first line and name
     lines: dict[str, set[int]] = field(default_factory=dict)  # by file
     arguments: set[str] = field(default_factory=set)
+    _calls: Counter[Hashable] = field(default_factory=Counter)  # how many of each sort were followed
     _is_own: dict[str, bool] = field(default_factory=dict)
     _left: dict[tuple[str, int, str], set[int]] = field(default_factory=dict)  # each function's lines yet to run
 
     @classmethod
     def of(cls, obj: Any) -> "Coverage":
-        """A library's file counts if it defines the target or one of its modules. torch's count only for the target."""
-        files = {source(module)[0] for module in walk(obj).values()}
+        """A library's file counts if it defines the target, or a module of it from the same library but torch."""
+        library = type(uncompiled(obj)).__module__.partition(".")[0]
+        modules = [module for module in walk(obj).values() if type(module).__module__.startswith(f"{library}.")]
+        files = {source(module)[0] for module in modules}
         return cls({file for file in files if not file.startswith(NOT_THE_TARGETS)} | {source(uncompiled(obj))[0]})
 
     @contextmanager
@@ -76,12 +81,17 @@ def lines_of(code: CodeType) -> set[int]:
 
 
 @contextmanager
-def covered(arguments: Iterable[str] = ()) -> Iterator[None]:
-    """Around a call of the target's code: add it to the coverage that is being recorded, if any is."""
+def covered(arguments: Iterable[str] = (), sort: Hashable = None) -> Iterator[None]:
+    """Around a call of the target's code: add it to the coverage that is being recorded, if any is.
+
+    Following a call slows it by half, and most differ from an earlier one only in their numbers. So of the calls of
+    one `sort`, only the first few are followed.
+    """
     coverage, earlier = _RECORDING.get(), sys.gettrace()
-    if coverage is None:
+    if coverage is None or coverage._calls[sort] >= MOST_ALIKE:
         yield
         return
+    coverage._calls[sort] += sort is not None
     sys.settrace(coverage._on_call)
     try:
         yield

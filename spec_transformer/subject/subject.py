@@ -69,6 +69,15 @@ class Call:
         return partial(getattr(obj, convention.method) if convention.method else obj, *args, **kwargs)
 
     @property
+    def sort(self) -> tuple[Any, ...]:
+        """All that a code path usually depends on. JAX compiles for each shape, too slowly to be followed each time."""
+        subject, inputs = self.subject, self.inputs
+        shapes = () if subject.facts.get("copies_inputs") else [tensor.shape for tensor in inputs.tensors().values()]
+        masks = [(port, bool(allowed.all()), bool(allowed.any(-1).all())) for port, allowed in inputs.masks.items()]
+        mode = self.grad, getattr(subject.obj, "training", False), subject.dtype, inputs.offset, inputs.causal
+        return type(subject.obj), subject.path, *self.arguments, *shapes, *masks, *mode
+
+    @property
     def out(self) -> Tensor:
         """The canonical output."""
         out = self.seen if self.seen is not None else self.subject.convention.read(self.raw, self.inputs)
@@ -235,7 +244,7 @@ class Subject:
             for context in self.contexts:
                 stack.enter_context(context(call))
             bound = call.bound()
-            with covered(call.arguments):
+            with covered(call.arguments, call.sort):
                 call.raw = bound()
         return call
 

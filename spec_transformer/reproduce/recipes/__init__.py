@@ -19,6 +19,7 @@ RECIPES: dict[str, Callable[[Scene], Iterator[Show]]] = {
     "mask.zero-weight": attention.hidden_keys,
     "mask.window": attention.pattern,
     "causal.sees-past": attention.pattern,
+    "call.no-crash": calls.crash,
     "residual.shape": structure.shape,
     "residual.skip-path": structure.skips,
     "ffn.position-wise": structure.position_wise,

@@ -41,8 +41,6 @@ def _neutral_value(name: str, weight: Tensor) -> float:
 def gain_and_shift(scene: Scene) -> Iterator[Show]:
     if name := scene.culprit:
         yield partial(show.acts_per_feature, name=name)
-        if says("shift", name):
-            yield partial(show.is_added_last, name=name)
 
 
 def arguments(scene: Scene) -> Iterator[Show]:
@@ -57,3 +55,7 @@ def earlier_output(scene: Scene) -> Iterator[Show]:
 def precision(scene: Scene) -> Iterator[Show]:
     if scene.subject.dtype in (torch.float32, torch.float64):
         yield partial(show.stays_in_float32)
+
+
+def crash(scene: Scene) -> Iterator[Show]:
+    yield partial(show.runs)

@@ -36,14 +36,6 @@ def acts_per_feature(model: Any, run: Run, name: str) -> str | None:
     return None
 
 
-def is_added_last(model: Any, run: Run, name: str) -> str | None:
-    usual = run()
-    model.get_parameter(name).data += 1
-    if differ(run(), usual + 1):
-        return f"Adding 1 to {name} does not add 1 to the output."
-    return None
-
-
 def arguments_untouched(model: Any, run: Run, given: dict[str, Tensor]) -> str | None:
     copies = {name: x.clone() for name, x in given.items()}
     run()
@@ -66,4 +58,10 @@ def stays_in_float32(model: Any, run: Run) -> str | None:
     for step, tensors in watch(model, run).items():
         if tensors and tensors[RESULT].dtype in (torch.float16, torch.bfloat16):
             return f"In a float32 call, {step} gives a tensor of 16 bits."
+    return None
+
+
+def runs(model: Any, run: Run) -> str | None:
+    """The fault is the exception that this call raises."""
+    run()
     return None
