@@ -1,6 +1,7 @@
 """Where a target's source code names one of its attributes."""
 
 import ast
+import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -24,7 +25,8 @@ def named_attributes(modules: list[nn.Module]) -> set[str]:
     """
     methods = _methods(modules)
     named = {*names_used(methods), *strings_used(methods)}
-    for node in ast.walk(syntax_of(source(modules[0])[0])):
+    files = {getattr(sys.modules.get(type(modules[0]).__module__), "__file__", None) or "", source(modules[0])[0]}
+    for node in (node for file in files for node in ast.walk(syntax_of(file))):
         if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load) and not _starts_at_self(node):
             named.add(node.attr)
     return named
