@@ -1,5 +1,7 @@
 """causal: a position reads its past, all of it, and nothing later."""
 
+from dataclasses import replace
+
 import torch
 
 from ..data.case import Case
@@ -30,6 +32,13 @@ def no_leak(subject: Subject, case: Case, route: Route) -> None:
     moved = changed_future(subject, inputs, case, route)
     moved.expect_still(positions(inputs) < case.split)
     moved.expect_moved(positions(inputs) >= case.split)
+
+
+@check("causal.no-leak", CAUSAL, over=routes, supplement=True)
+def no_leak_into_the_start(subject: Subject, case: Case, route: Route) -> None:
+    """The long cases change only their late tokens. Rows that are read in the wrong order leak early ones."""
+    require(case.length >= 32, "the usual split is early enough")
+    no_leak(subject, replace(case, split=case.length // 4), route)
 
 
 @check("causal.no-leak", CAUSAL, PLAIN_FUNCTION, over=routes, most=2, supplement=True)

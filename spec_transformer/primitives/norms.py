@@ -45,9 +45,11 @@ def _find_norms(trace: Trace) -> list[Norm]:
         if span.module._modules or not span.keeps_shape:
             continue
         inside = [norm for norm in inline if norm.end in span]
-        if len(inside) > 1 and len(span.returned) > 1:  # one module for the norms of queries and keys
-            continue
-        if is_called_a_norm(span) or (len(inside) == 1 and _adds_only_gain_and_shift(trace, span, inside[0])):
+        if len(inside) == len(span.returned) > 1:  # one module for the norms of queries and keys, with their gains
+            if is_called_a_norm(span):
+                both = [Norm(norm.start, end) for norm, end in zip(inside, span.returned, strict=True)]
+                inline = [*(norm for norm in inline if norm not in inside), *both]
+        elif is_called_a_norm(span) or (len(inside) == 1 and _adds_only_gain_and_shift(trace, span, inside[0])):
             modules.append(Norm(span.given[0], span.returned[0], span))
             inline = [norm for norm in inline if norm not in inside]
     return sorted([*modules, *inline], key=lambda norm: norm.end.index)

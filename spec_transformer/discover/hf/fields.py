@@ -63,7 +63,7 @@ def states_causal(config: Any, task: str, takes_cache: bool) -> bool:
     lone_decoder = task == "causal" and "seq2seq" in tasks  # such as BART's, which is causal whatever its config
     if "masked" in tasks and not lone_decoder:  # such as BERT, which a field makes an encoder or a decoder
         return any(fields.get(name) == value for name, value in LIBRARY["decoder"].items())
-    return task != "base" or "causal" in tasks
+    return task != "base" or "causal" in tasks or (takes_cache and "seq2seq" in tasks)
 
 
 def decoder_fields(config: Any) -> Fields:
