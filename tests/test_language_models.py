@@ -31,6 +31,11 @@ class Continuing(Network):
         return torch.cat([ids, self(ids)[:, -1].softmax(-1).multinomial(1)], 1)
 
 
+class Training(Network):
+    def objective(self, ids):
+        return functional.cross_entropy(self(ids[:, :-1]).mT, ids[:, 1:])
+
+
 class Forgetful(Network):
     def forward(self, ids):
         torch.full((ids.size(1), ids.size(1)), -torch.inf).triu(1)
@@ -38,7 +43,8 @@ class Forgetful(Network):
 
 
 @pytest.mark.parametrize(
-    ("model", "evidence"), [(Scoring, "loss"), (Storing, "loss"), (Continuing, "`more`"), (Forgetful, "causal mask")]
+    ("model", "evidence"),
+    [(Scoring, "loss"), (Storing, "loss"), (Training, "loss"), (Continuing, "`more`"), (Forgetful, "causal mask")],
 )
 def test_seeing_the_future_fails_on_the_evidence_of_the_code(model, evidence):
     assert headlines(model(unit_with(looking_around))) == ["causal.no-leak"]
@@ -58,6 +64,19 @@ def test_a_mask_token_shows_that_it_may_see_the_future():
     model = Network(unit_with(looking_around))
     model.mask_token_id = 3
     assert headlines(model) == []
+
+
+def test_a_position_table_longer_than_the_vocabulary_does_not_hide_a_language_model():
+    class Unnamed(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.a, self.b = nn.Embedding(50, WIDTH), nn.Embedding(200, WIDTH)
+            self.c, self.d = unit_with(looking_around)(), nn.Linear(WIDTH, 50)
+
+        def forward(self, ids):
+            return self.d(self.c(self.a(ids) + self.b.weight[: ids.size(1)]))
+
+    assert "causal.no-leak" in having("error", Unnamed(), only="causal")
 
 
 def test_a_loss_that_leaves_the_shift_to_its_caller_earns_no_pass_until_that_is_declared():

@@ -91,6 +91,37 @@ def test_a_feed_forward_is_checked_under_any_name():
     assert headlines(Unit(activation=nn.Identity), only="ffn") == ["ffn.nonlinear"]
 
 
+class Along(nn.Module):
+    def __init__(self, *steps):
+        super().__init__()
+        self.steps = nn.Sequential(*steps)
+
+    def forward(self, x):
+        return self.steps(x.mT).mT
+
+
+@pytest.mark.parametrize("norm", [nn.Identity, nn.BatchNorm1d, lambda width: nn.GroupNorm(1, width)])
+def test_a_convolutional_sublayer_may_mix_positions_under_any_name(norm):
+    unit = unit_with(everything)()
+    steps = nn.Conv1d(WIDTH, WIDTH, 3, padding=1), norm(WIDTH), nn.GELU(), nn.Conv1d(WIDTH, WIDTH, 1)
+    unit.d = type("FeedForward", (Along,), {})(*steps)
+    assert headlines(unit, only=["ffn", "norm"]) == []
+
+
+def test_a_feed_forward_of_pointwise_convolutions_is_checked():
+    unit = Unit()
+    unit.d = Along(nn.Conv1d(WIDTH, 2 * WIDTH, 1), nn.Conv1d(2 * WIDTH, WIDTH, 1))
+    assert headlines(unit, only="ffn") == ["ffn.nonlinear"]
+
+
+@pytest.mark.parametrize(("divisor", "failed"), [(12**0.5, []), (12, ["attention.scale"])])
+def test_an_einsum_of_three_operands_is_followed(divisor, failed):
+    def fused(q, k, v):
+        return torch.einsum("bhqk,bhkd,de->bhqe", (q @ k.mT / divisor).softmax(-1), v, torch.eye(12).to(v))
+
+    assert headlines(Mixer(fused), only="attention.scale") == failed
+
+
 def test_a_layer_that_is_named_for_its_experts_is_no_feed_forward():
     assert having("pass", Network(type("MoELayer", (Unit,), {})), only="ffn") == {"ffn.position-wise", "ffn.nonlinear"}
 
@@ -139,7 +170,7 @@ def test_one_fixed_gain_on_both_qk_norms_is_no_wrong_scale(gains, failed):
     assert headlines(Mixer(sharpened), only="attention.scale") == failed
 
 
-@pytest.mark.parametrize(("stated", "failed"), [(8.0, []), (2.0, ["attention.scale"])])
+@pytest.mark.parametrize(("stated", "failed"), [(8.0, []), (None, []), (2.0, ["attention.scale"])])
 def test_the_gain_of_yarn_must_be_that_of_the_stated_factor(stated, failed):
     gain = 0.1 * math.log(8.0) + 1
     mixer = Mixer(lambda q, k, v: looking_back(rotated(q, 1 / 8, gain), rotated(k, 1 / 8, gain), v))
@@ -184,7 +215,7 @@ class Adapted(nn.Linear):
 
 
 def test_a_low_rank_adapter_is_part_of_its_projection():
-    assert headlines(Mixer(project=Adapted)) == []
+    assert headlines(Unit(lambda: Mixer(project=Adapted))) == []
     assert headlines(Mixer(lambda q, k, v: looking_back(2 * q, k, v), Adapted), only="attention") == ["attention.scale"]
 
 

@@ -11,7 +11,9 @@ from ..primitives.oracle import expected_scale, oracle
 from ..primitives.probing import sites_of
 from ..primitives.recover import recovered_weights
 from ..primitives.scores import DIGITS, Scale, measure_scale, qk_norm_gain
-from ..primitives.tolerance import MULTIPLE, widened
+from ..primitives.signals import rotary_tables
+from ..primitives.sites import Site
+from ..primitives.tolerance import MULTIPLE, largest, widened
 from ..primitives.violation import Violation, require, required
 from ..subject import Inputs, Subject
 from .mistakes.scales import wrong_scale
@@ -58,11 +60,17 @@ def inner_scale(subject: Subject, case: Case) -> None:
     for site, found in required(measured, "its scale is learned, or its scores are cosines"):
         width = site.model_head_width
         wanted = expected_scale(subject, width, site.softmax.module)
-        gains = [1.0, qk_norm_gain(site), *_yarn_gains(subject)]
+        gains = [1.0, qk_norm_gain(site), *_yarn_gains(subject, site)]
         if all(abs(found.factor / gain - wanted) > MULTIPLE * found.error + typed * wanted for gain in gains):
             raise site.violation(*wrong_scale(subject, case, found, width, wanted), at=site.scores.node)
 
 
-def _yarn_gains(subject: Subject) -> list[float]:
-    """With its frequencies stretched by s, YaRN multiplies both queries and keys by 0.1 ln(s) + 1."""
-    return [(0.1 * math.log(factor) + 1) ** 2 for factor in subject.facts.get("stretch_factors", ())]
+def _yarn_gains(subject: Subject, site: Site) -> list[float]:
+    """With its frequencies stretched by s, YaRN multiplies both queries and keys by 0.1 ln(s) + 1.
+
+    Where no s is stated, the factor is read off the rotary table.
+    """
+    gains = [0.1 * math.log(factor) + 1 for factor in subject.facts.get("stretch_factors", ())]
+    if not gains:
+        gains = [peak for table in rotary_tables(site, site.queries) if (peak := largest(table.value)) > 1]
+    return [gain**2 for gain in gains]

@@ -1,16 +1,19 @@
 """What a language model's own code says about whether it predicts the next token."""
 
+import ast
 from contextlib import suppress
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..data.names import role, says
 from ..primitives.loss import scoring
 from ..primitives.probing import precise, probe_inputs, traced
 from ..primitives.violation import Inapplicable
 from ..subject import Refused, Subject
-from ..subject.code import methods_of, names_used
+from ..subject.code import code_objects, methods_of, names_used, syntax_of
+from ..subject.coverage import lines_of
 from ..subject.modules import attributes, uncompiled
 from .facts import config_of
 
@@ -46,7 +49,9 @@ def _is_triangle(mask: Tensor, length: int) -> bool:
 
 
 def scores_next_token(subject: Subject) -> bool:
-    """Whether its loss holds each position's logits against the next label."""
+    """Whether its loss holds each position's logits against the next label, in its call or in another method."""
+    if any(map(_shifts_a_loss, _own_methods(subject).values())):
+        return True
     if subject.takes("labels") and not subject.pooled:
         with suppress(Refused, Inapplicable):
             wide = precise(subject)
@@ -55,14 +60,28 @@ def scores_next_token(subject: Subject) -> bool:
     return False
 
 
+def _shifts_a_loss(method: Any) -> bool:
+    """Whether it computes a loss, and cuts off both a last and a first position. It is read, since it may train."""
+    if not any(says("loss", name) for name in names_used([method])):
+        return False
+    code = next(code_objects(method))
+    lines = lines_of(code)
+    slices = [node for node in ast.walk(syntax_of(code.co_filename)) if isinstance(node, ast.Slice)]
+    return {":-1", "1:"} <= {ast.unparse(node) for node in slices if node.lineno in lines}
+
+
+def _own_methods(subject: Subject) -> dict[str, Any]:
+    classes = [cls for cls in reversed(type(uncompiled(subject.obj)).__mro__) if cls not in nn.Module.__mro__]
+    return {name: method for cls in classes for name, method in methods_of(cls).items()}
+
+
 def generating_method(subject: Subject) -> str | None:
     """The name of a method that picks tokens and adds them to a sequence."""
-    for cls in type(uncompiled(subject.obj)).__mro__:
-        for name, method in methods_of(cls).items():
-            used = names_used([method])
-            is_about_tokens = says("generation", name) or used & {"multinomial", "argmax"}
-            if name != "forward" and is_about_tokens and used & PICKS_A_TOKEN and used & EXTENDS_A_SEQUENCE:
-                return name
+    for name, method in _own_methods(subject).items():
+        used = names_used([method])
+        is_about_tokens = says("generation", name) or used & {"multinomial", "argmax"}
+        if name != "forward" and is_about_tokens and used & PICKS_A_TOKEN and used & EXTENDS_A_SEQUENCE:
+            return name
     return None
 
 

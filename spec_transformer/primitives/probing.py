@@ -9,6 +9,7 @@ from ..data.case import Case
 from ..data.results import in_any_layer
 from ..subject import Inputs, Refused, Subject
 from .graph import Trace
+from .norms import norms_in
 from .sites import Site, sites
 from .trace import record
 from .violation import Inapplicable, Untestable, require
@@ -70,7 +71,17 @@ def overwritten(trace: Trace | None) -> set[str]:
 
 
 def has_vocabulary_size(subject: Subject, out: Tensor) -> bool:
-    return out.size(-1) in (subject.facts.get("vocabulary"), subject.facts.get("vocab"))
+    """Whether the output has one number for each row of a table in which the tokens are looked up, and is no norm's."""
+    sizes = {subject.facts.get("vocabulary"), subject.facts.get("vocab")}
+    trace = traced(subject)
+    if trace is None:
+        return out.size(-1) in sizes
+    for node in trace.nodes:
+        if node.does("lookup") and node.live and not node.live[0].value.is_floating_point():
+            sizes.update(len(table.value) for table in node.constants if table.value.ndim == 2)
+    results = [node for node in trace.returned if node.shape[-1:] == out.shape[-1:]][:1]
+    hidden_states = any(norm.end.passes_to(result) for norm in norms_in(trace) for result in results)
+    return out.size(-1) in sizes and not hidden_states
 
 
 def predicts_tokens(subject: Subject) -> bool:

@@ -27,18 +27,19 @@ def varies(x: Tensor) -> bool:
 
 def rotates(site: Site, operand: Node) -> bool:
     """Whether queries or keys are multiplied by a table of sines on their way to the scores, or to their QK-norm."""
-    return _rotated(site, operand) or bool(norms_after_rotation(site, operand))
+    return bool(rotary_tables(site, operand) or norms_after_rotation(site, operand))
 
 
-def _rotated(site: Site, operand: Node) -> bool:
+def rotary_tables(site: Site, operand: Node) -> list[Node]:
+    """The tables of sines by which the operand is multiplied since its projection or norm."""
     factors = [table for node in site.steps_to(operand) if node.does("multiplication") for table in node.constants]
-    return any(_is_wave(site.trace, table) for table in factors)
+    return [table for table in factors if _is_wave(site.trace, table)]
 
 
 def norms_after_rotation(site: Site, *operands: Node) -> list[Norm]:
     """The QK-norms that are given rotated queries or keys."""
     origins = site.origin(*operands)
-    return [norm for norm in norms_in(site.trace) if norm.end in origins and _rotated(site, norm.start)]
+    return [norm for norm in norms_in(site.trace) if norm.end in origins and rotary_tables(site, norm.start)]
 
 
 def before_rotation(site: Site, *operands: Node) -> list[Node]:

@@ -1,7 +1,7 @@
 """The norms and feed-forwards inside a target, each as a Subject at the shape with which its parent calls it."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from torch import nn
@@ -14,7 +14,7 @@ from .graph import Node, Replayed, Span, Trace
 from .norms import Norm, is_called_a_norm, norms_in, statistic_axes
 from .probing import added_tokens, fullest_trace, precise, sites_in, traced
 from .products import mixers
-from .stream import Merge, feed_forwards, layers_around, merges, position_mixers
+from .stream import Merge, feed_forwards, fewest_products, layers_around, merges, position_mixers
 
 
 def norms(subject: Subject) -> list[Subject]:
@@ -61,14 +61,17 @@ def _norms(subject: Subject) -> list[Subject]:
 def _normalises_features(subject: Subject, trace: Trace, norm: Norm) -> bool:
     """Whether it is meant to be a Transformer's norm, which treats each position alone.
 
-    Vision and audio models rightly normalise their feature maps over all positions, and forecasters their raw input.
+    Feature maps and the results of convolutions are rightly normalised over all positions, as is a forecaster's input.
     """
     span = norm.span
     if not norm.start.sources or (span and len(span.given) > 1):
         return False
     spatial = subject.profile.value("input") == "image" or subject.convention.layout.axes.startswith("BD")
     if span and is_called_a_norm(span):
-        return not (spatial and isinstance(span.module, nn.GroupNorm | nn.BatchNorm2d | nn.InstanceNorm2d))
+        convolved = _is_wide_convolution(norm.start)
+        over_a_map = isinstance(span.module, nn.GroupNorm | nn.BatchNorm2d | nn.InstanceNorm2d)
+        over_time = isinstance(span.module, nn.BatchNorm1d | nn.InstanceNorm1d)
+        return not ((spatial and over_a_map) or (convolved and (over_a_map or over_time)))
     if not (span or norm.by_hand):
         return norm.end.does("stream_norm")
     in_a_branch = any(norm.end in merge.inner for merge in merges(trace))
@@ -113,7 +116,7 @@ def _ffns(subject: Subject, core: bool) -> Iterator[Subject]:
             yield standalone(precise(subject), span.path, "layer", span.module, span.given[0].value)
         else:
             yield from _stretch(subject, trace, span.path, span.given[0], span.returned[0], trace.within(span), core)
-    for merge in _inline_ffns(trace):
+    for merge in _inline_ffns(subject, trace):
         first = merge.products[0]
         if not any(first in span for span in modules):
             yield from _stretch(subject, trace, first.module, merge.fork, merge.branch, list(merge.inner), core)
@@ -148,10 +151,12 @@ def _ffn_modules(subject: Subject, trace: Trace) -> list[Span]:
     def is_ffn(span: Span) -> bool:
         if not (span.path and span.keeps_shape and len(span.given) == 1) or any(node in span for node in attention):
             return False
+        if _mixes_by_design(subject, trace.within(span)):
+            return False
         if says("feed_forward", last_step(span.path), span.type_name) and not says("convolution", span.type_name):
             return any(node.product for node in trace.within(span))
         per_token = span.given[0].shape[:-1].numel() / subject.probe.batch <= most_positions  # and not per expert
-        return per_token and _projects_twice(subject, trace, span) and _follows_attention(trace, span, attention)
+        return per_token and _projects_twice(trace, span) and _follows_attention(trace, span, attention)
 
     def holds(outer: Span, inner: Span) -> bool:
         return outer.start <= inner.start and inner.stop <= outer.stop and len(outer.path) < len(inner.path)
@@ -160,14 +165,36 @@ def _ffn_modules(subject: Subject, trace: Trace) -> list[Span]:
     return [span for span in spans if not any(holds(other, span) for other in spans)]
 
 
-def _projects_twice(subject: Subject, trace: Trace, span: Span) -> bool:
-    """A convolution, a recurrence and a projection of the positions all make it another sort of mixer."""
-    nodes = [node for node in trace.between(span.given[0], span.returned[0]) if node in span]
+def _projects_twice(trace: Trace, span: Span) -> bool:
+    """Whether it has two products in a row and no step along the sequence. A projection with an adapter has not."""
+    start, end = span.given[0], span.returned[0]
+    nodes = [node for node in trace.between(start, end) if node in span]
     products = [node for node in nodes if node.product]
     in_a_row = any(first.feeds(second) for first, second in itertools.combinations(products, 2))
-    over_positions = any(subject.probe.length in weight.shape for node in products for weight in node.constants)
-    stepping = any(node.does("ordered") for node in nodes) or set(nodes) & set(position_mixers(trace))
-    return in_a_row and not over_positions and (_routes(nodes) or not stepping)
+    if _routes(nodes):
+        return in_a_row
+    shifts = any(node.does("ordered") and not node.product for node in nodes)
+    adapts = fewest_products(trace, start, end) == 1 or _is_low_rank(start, products)
+    return in_a_row and not (shifts or adapts or set(nodes) & set(position_mixers(trace)))
+
+
+def _is_low_rank(start: Node, products: list[Node]) -> bool:
+    """An adapter narrows its input, and may do without an activation. A feed-forward widens it."""
+    return bool(products) and 2 * products[0].value.numel() < start.value.numel()
+
+
+def _mixes_by_design(subject: Subject, nodes: Iterable[Node]) -> bool:
+    """Whether there is a convolution over several positions, a projection of the positions, or a recurrence."""
+    for node in nodes:
+        over_positions = node.product and any(subject.probe.length in weight.shape for weight in node.constants)
+        position_by_position = node.does("concatenation") and len(node.live) == subject.probe.length
+        if _is_wide_convolution(node) or over_positions or position_by_position or node.does("recurrence"):
+            return True
+    return False
+
+
+def _is_wide_convolution(node: Node) -> bool:
+    return node.product and node.name.startswith("conv") and node.parents[1].shape[2:].numel() > 1
 
 
 def _follows_attention(trace: Trace, span: Span, attention: list[Node]) -> bool:
@@ -179,7 +206,7 @@ def _follows_attention(trace: Trace, span: Span, attention: list[Node]) -> bool:
     return (on_stream or in_a_branch) and any(node in layer and node.index < span.start for node in attention)
 
 
-def _inline_ffns(trace: Trace) -> Iterator[Merge]:
+def _inline_ffns(subject: Subject, trace: Trace) -> Iterator[Merge]:
     """Branches of two products that no one module of another purpose, such as a recurrence, holds."""
     attention = mixers(trace)
     modules = [span for span in trace.spans if type(span.module) is not nn.Sequential]
@@ -188,5 +215,8 @@ def _inline_ffns(trace: Trace) -> Iterator[Merge]:
         self_contained = all(own.issuperset(node.live) for node in merge.inner)
         home = next((span for span in modules if all(node in span for node in merge.products)), None)
         in_a_layer = home is None or any(node in home for node in attention)
-        if self_contained and in_a_layer and not _routes(merge.inner):
+        other = (
+            _routes(merge.inner) or _mixes_by_design(subject, merge.inner) or _is_low_rank(merge.fork, merge.products)
+        )
+        if self_contained and in_a_layer and not other:
             yield merge

@@ -1,14 +1,16 @@
 """Measured tolerances: a small multiple of what rounding alone can do."""
 
 import math
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from ..subject import Call, Inputs, Refused, Subject
+from ..subject.copies import set_to
+from ..subject.modules import weights
 from ..subject.parts import hookable, hooked
 
 MULTIPLE = 8
@@ -62,9 +64,13 @@ def response(subject: Subject, inputs: Inputs, run: Callable[[Subject, Inputs], 
     def shake(path: str, module: Any, args: Any, kwargs: Any, out: Any) -> Tensor | None:
         return nudge(out, eps * _ulps(module, args, subject), generator) if isinstance(out, Tensor) else None
 
-    def shaking(call: Call) -> AbstractContextManager[None]:
+    @contextmanager
+    def shaking(call: Call) -> Iterator[None]:
+        """A target with no submodule has its weights nudged in their place."""
         innermost = {path: module for path, module in hookable(call.subject).items() if path and not module._modules}
-        return hooked(innermost, leave=shake)
+        bare = [] if innermost else [w for w in weights(call.subject.obj).values() if w.ndim > 1]
+        with hooked(innermost, leave=shake), set_to({w: nudge(w.detach(), eps, generator) for w in bare}):
+            yield
 
     calm = run(subject, inputs)
     if beyond_rounding(finite_gap(run(subject, inputs), calm), calm, subject.precision).any():

@@ -24,7 +24,7 @@ from ..subject.nested import float_tensors
 from ..subject.parts import hookable, hooked
 from .graph import OPERATIONS, Node, Redo, Span, Trace, Values
 from .stand_in import fit_attention
-from .unfold import UNFOLDED, summed_product
+from .unfold import UNFOLDED, pairwise_einsum, summed_product
 
 _NOT_USER_CODE = (str(Path(torch.__file__).parent), str(Path(__file__).parent), "einops")
 
@@ -85,6 +85,9 @@ class Recorder(TorchFunctionMode):
         name = _operation(func)
         if name is None:
             return func(*args, **kwargs)
+        if name == "einsum" and len(args) > 3 and isinstance(args[0], str) and "." not in args[0] and "->" in args[0]:
+            with self:
+                return pairwise_einsum(*args)
         if name == "sum" and (factors := self._factors(args[0] if args else None)):
             with self:
                 product = summed_product(factors[0], factors[1], *args[1:], **kwargs)

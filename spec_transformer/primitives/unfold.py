@@ -52,6 +52,19 @@ def summed_product(left: Tensor, right: Tensor, dim: Any = None, *others: Any, *
     return torch.einsum(equation, *map(torch.squeeze, factors, spread))
 
 
+def pairwise_einsum(equation: str, *operands: Tensor) -> Tensor:
+    """An einsum of three operands or more, as one product after another from the left."""
+    given, _, wanted = equation.replace(" ", "").partition("->")
+    terms = given.split(",")
+    result, labels = operands[0], terms[0]
+    for index in range(1, len(terms)):
+        needed = "".join(terms[index + 1 :]) + wanted
+        kept = "".join(label for label in dict.fromkeys(wanted + labels + terms[index]) if label in needed)
+        kept = "".join(label for label in kept if label in labels + terms[index])
+        result, labels = torch.einsum(f"{labels},{terms[index]}->{kept}", result, operands[index]), kept
+    return result
+
+
 def _without_dispatch(function: Any) -> Callable[..., Any]:
     """torch's own function, except that it runs its body and does not hand itself to the mode again."""
     scope = {**function.__globals__, "has_torch_function": lambda tensors: False}

@@ -111,7 +111,7 @@ def _idle_parts(subject: Subject) -> list[str]:
 
 
 def _hidden_softmax(subject: Subject) -> Unchecked | None:
-    if not (subject.layered or subject.kind == "attention-module"):
+    if not (subject.layered or subject.bare):
         return None
     sites, advice = (
         sites_in(subject, fullest_trace(subject)),
@@ -119,6 +119,8 @@ def _hidden_softmax(subject: Subject) -> Unchecked | None:
     )
     if any(site.stand_in for site in sites):
         return Unchecked("the softmax", f"it runs in a kernel outside torch; {advice}")
-    if sites or subject.profile.stated("weights"):
+    if sites or (subject.headed and subject.profile.value("weights") == "softmax"):
         return None
+    if subject.profile.stated("weights"):
+        return Unchecked("the attention's formula", "it has no softmax, and no other formula is known")
     return Unchecked("the softmax, scale and heads", f"no softmax could be followed; if it has one, {advice}")

@@ -10,7 +10,7 @@ from torch import Tensor
 from .convention import OMIT, Output, Supplier
 from .coverage import covered
 from .inputs import Inputs
-from .nested import items
+from .nested import float_tensors, items
 from .refusals import refusals
 from .subject import Call, Subject
 
@@ -72,7 +72,8 @@ class Decoder:
                 call.inputs = self.inputs.span(start, stop)
             elif self.subject.stream.tokens and isinstance(read, Output):
                 last = Output(read.index)(call.raw, call.inputs)
-                one_position = last is not None and last.size(-1) == self.subject.facts.get("vocabulary")
+                widths = [tensor.shape[-1:] for tensor in float_tensors(call.raw)]
+                one_position = last is not None and last.shape[-1:] in widths
                 call.seen = last if one_position else None
         return call.out[:, start - stop :].detach().clone()
 
