@@ -105,7 +105,7 @@ def test_a_convolutional_sublayer_may_mix_positions_under_any_name(norm):
     unit = unit_with(everything)()
     steps = nn.Conv1d(WIDTH, WIDTH, 3, padding=1), norm(WIDTH), nn.GELU(), nn.Conv1d(WIDTH, WIDTH, 1)
     unit.d = type("FeedForward", (Along,), {})(*steps)
-    assert headlines(unit, only=["ffn", "norm"]) == []
+    assert headlines(unit, only=["ffn", "norm", "mode"]) == []
 
 
 def test_a_feed_forward_of_pointwise_convolutions_is_checked():

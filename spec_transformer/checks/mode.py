@@ -101,7 +101,7 @@ def _with_gradients(subject: Subject, inputs: Inputs) -> Tensor:
 
 
 def _in_training(subject: Subject, inputs: Inputs, usual: Tensor, rows: Tensor | None) -> Tensor:
-    training = training_without_dropout(subject)
+    training = subject.once("training on running statistics", lambda: _on_running_statistics(subject))
     try:
         out = training(inputs)
     except Refused as error:
@@ -112,6 +112,15 @@ def _in_training(subject: Subject, inputs: Inputs, usual: Tensor, rows: Tensor |
     if differs and _is_random(training, inputs):
         raise Refused("other noise than dropout is a part of its training")
     return out
+
+
+def _on_running_statistics(subject: Subject) -> Subject:
+    """Train mode without dropout or batch statistics. Whether a BatchNorm belongs there is for norm.per-sample."""
+    training = training_without_dropout(subject.fresh())
+    for module in training.modules.values():
+        if isinstance(module, nn.modules.batchnorm._BatchNorm):
+            module.eval()
+    return training
 
 
 def _is_random(subject: Subject, inputs: Inputs) -> bool:

@@ -39,10 +39,13 @@ def _tables(subject: Subject) -> list[list[HeldTable]]:
             continue
         steps, name = named_steps(path), type_name(module)
         is_table = says("table", *steps[-1:], name) and not (module._modules or says("attention", name))
-        for attribute, tensor in held(module).items():
-            numbers = (tensor.is_floating_point() or tensor.is_complex()) and tensor.numel() > 1
-            named_or_seen = numbers and (is_table or says("table", attribute) or _holds_frequencies_or_waves(tensor))
-            if join(path, attribute) not in caches and named_or_seen:
+        tensors = {
+            key: t for key, t in held(module).items() if (t.is_floating_point() or t.is_complex()) and t.numel() > 1
+        }
+        by_content = any(map(_holds_frequencies_or_waves, tensors.values()))
+        for attribute, tensor in tensors.items():
+            derived = by_content and not tensor.requires_grad and bool((tensor.real % 1 > 0).any())  # and no mask
+            if join(path, attribute) not in caches and (is_table or says("table", attribute) or derived):
                 groups.setdefault(".".join(steps), []).append(HeldTable(path, attribute, tensor))
     return [group for group in groups.values() if not all(_in_idle_tower(subject, table) for table in group)]
 

@@ -188,7 +188,8 @@ def _mixes_by_design(subject: Subject, nodes: Iterable[Node]) -> bool:
     for node in nodes:
         over_positions = node.product and any(subject.probe.length in weight.shape for weight in node.constants)
         position_by_position = node.does("concatenation") and len(node.live) == subject.probe.length
-        if _is_wide_convolution(node) or over_positions or position_by_position or node.does("recurrence"):
+        recurs = node.does("recurrence") and node.value.is_floating_point()  # and does not count an expert's tokens
+        if _is_wide_convolution(node) or over_positions or position_by_position or recurs:
             return True
     return False
 
