@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from command import run
+from command import ATTENTION, run
 from imported import forget_project_modules
 
 from spec_transformer import NoVerdict, check, load
@@ -377,3 +377,21 @@ def test_a_notebook_is_a_target():
 def test_a_file_that_python_cannot_decode_is_named_as_such(encoding):
     Path("script.py").write_text("X = 1\n\n# größe\n", encoding=encoding)
     assert "Python cannot decode script.py" in check("script.py:X").targets[0].error
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["check", "model.py:attention", "--effort", "quick"],
+        ["compare", "model.py:attention", "model.py:attention"],
+        ["bench", "model.py:attention", "--lengths", "8,16,32", "--modes", "forward"],
+    ],
+    ids=lambda words: words[0],
+)
+def test_what_a_call_writes_reaches_no_file(words, tmp_path):
+    dumping = ATTENTION.replace("    return", "    torch.save(scores, 'scores.pt')\n    return")
+    (tmp_path / "model.py").write_text(dumping)
+    (tmp_path / "scores.pt").write_text("kept")
+    done = run(tmp_path, *words)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert (tmp_path / "scores.pt").read_bytes() == b"kept"

@@ -111,7 +111,7 @@ def _discover(built: Built, target: Target, options: Options, sizes: Sizes) -> P
     kind_is_stated = "kind" in profile
     draft = _draft(built, profile, options, sizes)
     draft.facts["pinned"] = set(target.pinned)
-    with guarded(draft.device):
+    with guarded(draft.device), load.diverting_writes_of_calls():
         subject, notes = _probe(draft, options, kind_is_stated)
     return Prepared(subject, built, [*built.notes, *notes, *stray_masks(target, subject)])
 

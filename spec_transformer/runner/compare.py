@@ -15,6 +15,7 @@ from ..data.errors import NoVerdict
 from ..data.request import Options, Target
 from ..data.results import Result, TargetReport
 from ..data.text import capitalised
+from ..discover.load import diverting_writes_of_calls
 from ..discover.prepare import Prepared, prepare
 from ..discover.sizes import Sizes
 from ..subject import Refused, Subject
@@ -44,7 +45,7 @@ def compare_targets(
                 target.profile = prepared.subject.profile
                 target.built = prepared.built.text
             emit("matching the weights")
-            with guarded(a.subject.device):
+            with guarded(a.subject.device), diverting_writes_of_calls():
                 _judge(report, pair_up(a.subject, b.subject, mapping, _giver(a, b, options)), options)
         except DeviceLost as error:
             report.error = capitalised(str(error))

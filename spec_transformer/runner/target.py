@@ -11,6 +11,7 @@ from ..data.catalogue import CATALOGUE, select
 from ..data.errors import NoVerdict
 from ..data.request import Options, Target
 from ..data.results import AttentionMap, Result, TargetReport
+from ..discover.load import diverting_writes_of_calls
 from ..discover.prepare import Misshaping, Prepared, prepare, usual_sizes
 from ..primitives.probing import fullest_trace, sites_in
 from ..reproduce import standalone_script
@@ -78,7 +79,8 @@ class _Run:
         except Exception as error:
             report.error = f"{internal_error(error)}."
         else:
-            self._check(prepared, report)
+            with diverting_writes_of_calls():
+                self._check(prepared, report)
 
     def _check(self, prepared: Prepared, report: TargetReport) -> None:
         subject, built = prepared.subject, prepared.built

@@ -10,7 +10,7 @@ from .importing import attending_names, import_definitions, import_target
 from .modules import complete, provide_missing
 from .names import is_file, split
 from .record import LOADED_FILES, RECORD
-from .writes import diverting_writes
+from .writes import diverting_writes, diverting_writes_of_calls
 
 __all__ = [
     "GUARD",
@@ -19,6 +19,7 @@ __all__ = [
     "attending_names",
     "complete",
     "diverting_writes",
+    "diverting_writes_of_calls",
     "forgetting_imports",
     "import_definitions",
     "import_plainly_again",

@@ -14,7 +14,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from functools import cache, wraps
 from pathlib import Path
@@ -30,6 +30,7 @@ WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 
 _diverting = ContextVar("diverting", default=False)
 _at_top_level = ContextVar("at top level", default=False)
+_calling = ContextVar("calling", default=False)
 
 
 @cache
@@ -82,10 +83,24 @@ def diverting_writes(top_level: bool = False) -> Iterator[None]:
 
 
 @contextmanager
+def diverting_writes_of_calls() -> Iterator[None]:
+    """Around the calls of a target that was loaded from the user's files: a `forward` may dump tensors or logs.
+
+    Temporary files outside the project are written as usual, since a compiler hands those to other programs.
+    """
+    token = _calling.set(True)
+    try:
+        with diverting_writes() if RECORD.roots else nullcontext():
+            yield
+    finally:
+        _calling.reset(token)
+
+
+@contextmanager
 def _temporary_files_apart() -> Iterator[None]:
     """Where the project lies in the folder for temporary files, that folder cannot be written to. Use another."""
     usual, variable = tempfile.gettempdir(), os.environ.get("TMPDIR")
-    if Path(usual).resolve() not in writable_folders():
+    if not _calling.get() and Path(usual).resolve() not in writable_folders():
         tempfile.tempdir = os.environ["TMPDIR"] = str(scratch_folder())
     try:
         yield
@@ -154,6 +169,9 @@ def _stand_in(path: Any) -> Path | None:
         return None
     real = Path(os.fsdecode(path)).resolve()
     if any(map(real.is_relative_to, writable_folders())):
+        return None
+    temporary = real.is_relative_to(Path(tempfile.gettempdir()).resolve())
+    if _calling.get() and temporary and not any(map(real.is_relative_to, RECORD.roots)):
         return None
     return scratch_folder() / "files" / real.relative_to(real.anchor)
 
