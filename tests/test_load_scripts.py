@@ -389,9 +389,8 @@ def test_a_file_that_python_cannot_decode_is_named_as_such(encoding):
     ids=lambda words: words[0],
 )
 def test_what_a_call_writes_reaches_no_file(words, tmp_path):
-    dumping = ATTENTION.replace("    return", "    torch.save(scores, 'scores.pt')\n    return")
+    dumping = ATTENTION.replace("    return", "    torch.save(scores, 'out/best.pt')\n    return")
     (tmp_path / "model.py").write_text(dumping)
-    (tmp_path / "scores.pt").write_text("kept")
     done = run(tmp_path, *words)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert (tmp_path / "scores.pt").read_bytes() == b"kept"
+    assert Path("out/best.pt").read_bytes() == PRECIOUS["out/best.pt"].encode()

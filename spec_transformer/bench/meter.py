@@ -9,6 +9,7 @@ from typing import TypeVar
 import torch
 
 from ..data.bench import Mode, Point
+from ..discover.load import diverting_writes_of_calls
 from .counts import count
 from .device import Setting, free_bytes
 from .growth import FITTED
@@ -79,7 +80,8 @@ class Meter:
     def _guarded(self, measure: Callable[[], T], length: int) -> T:
         """Turn whatever the workload raises into the end of its curve."""
         try:
-            return measure()
+            with diverting_writes_of_calls():
+                return measure()
         except Ended:
             raise
         except Exception as error:

@@ -8,7 +8,7 @@ from types import ModuleType
 import torch
 
 from ..data.bench import BenchPlan, Ceilings, Mode, Point
-from ..discover.load import LOADED_FILES, diverting_writes_of_calls
+from ..discover.load import LOADED_FILES
 from .ceilings import measure_ceilings
 from .device import Setting, choose, describe, steady
 from .meter import Meter
@@ -55,8 +55,7 @@ def load(recipe: Recipe, plan: BenchPlan, core: int | None) -> Outline:
 def measure(method: str, mode: Mode, length: int) -> Point | float | Ended:
     """The meter's `point` or `seconds`. The end of a curve is returned, since an exception would end the worker."""
     try:
-        with diverting_writes_of_calls():
-            return getattr(_meter, method)(mode, length)
+        return getattr(_meter, method)(mode, length)
     except Ended as end:
         return end
 

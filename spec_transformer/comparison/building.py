@@ -10,6 +10,7 @@ from torch import nn
 
 from ..data.errors import NoVerdict
 from ..data.request import Options
+from ..discover.load import diverting_writes_of_calls
 from ..discover.prepare import Prepared
 from ..discover.sizes import Sizes
 from ..primitives.probing import sites_in
@@ -46,6 +47,7 @@ def _differences(one: Mapping[str, int], other: Mapping[str, int]) -> int:
     return sum(one[name] != other[name] for name in one.keys() & other.keys())
 
 
+@diverting_writes_of_calls()
 def _sizes_of(subject: Subject) -> dict[str, int]:
     """Those sizes that show in the target, by their names in `Sizes`. What it states outranks what is inferred."""
     usage = Usage(subject)
