@@ -13,7 +13,7 @@ from ..primitives.graph import Trace
 from ..primitives.oracle import extremes
 from ..primitives.probing import precise, sites_in, traced
 from ..primitives.trace import record
-from ..primitives.violation import fails, noting, require, required
+from ..primitives.violation import Violation, require, required
 from ..subject import Inputs, Port, Subject
 from ..subject.routes import Route, describe, made_causal, must_read, routes
 from .needs import CAUSAL, PLAIN_FUNCTION, TRAINS, VISIBLE_SOFTMAX, attends
@@ -59,10 +59,12 @@ def no_leak_in_training(subject: Subject, case: Case, route: Route) -> None:
     training = training_without_dropout(subject) if has_experts else subject.training()
     subject, inputs = causal_inputs(training, case, route)
     moved = changed_future(subject, inputs, case, route, "in train mode, ")
-    if fails(moved.expect_still, positions(inputs) < case.split):
-        require(not _picks_tokens_at_random(record(subject, inputs)), "in train mode it drops tokens at random")
-    with noting(context="training"):
+    try:
         moved.expect_still(positions(inputs) < case.split)
+    except Violation as violation:
+        require(not _picks_tokens_at_random(record(subject, inputs)), "in train mode it drops tokens at random")
+        violation.context = "training"
+        raise
 
 
 def _picks_tokens_at_random(trace: Trace) -> bool:

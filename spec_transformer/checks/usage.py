@@ -37,12 +37,13 @@ def reaches_parameters(subject: Subject, case: Case) -> None:
         with coverage.recording():
             trace = record(subject.fresh(), inputs)
         read = {node.name: node for node in trace.nodes if node.redo is None}
+        read_in_any_layer = set(map(in_any_layer, read))
         _expect_chosen_experts_run(subject, trace, missed)
         for name in missed:
             if name not in read:
                 _expect_mentioned(subject, name, mentioned)
-                if in_any_layer(name) not in map(in_any_layer, read):
-                    _expect_run(subject, name, set(map(in_any_layer, read)), coverage)
+                if in_any_layer(name) not in read_in_any_layer:
+                    _expect_run(subject, name, read_in_any_layer, coverage)
             elif users := [node for node in trace.nodes if read[name] in node.parents and node.sources]:
                 _expect_result_used(subject, trace, name, users, grads)
                 _expect_no_effect(subject, inputs, name, case)

@@ -5,14 +5,14 @@ from contextlib import suppress
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..data.names import role, says
 from ..primitives.loss import scoring
 from ..primitives.probing import precise, probe_inputs, traced
 from ..primitives.violation import Inapplicable
 from ..subject import Refused, Subject
-from ..subject.code import code_objects, methods_of, names_used, syntax_of
+from ..subject.code import code_objects, methods_of, names_used, own_classes, syntax_of
 from ..subject.coverage import lines_of
 from ..subject.modules import attributes, uncompiled
 from .facts import config_of
@@ -71,7 +71,7 @@ def _shifts_a_loss(method: Any) -> bool:
 
 
 def _own_methods(subject: Subject) -> dict[str, Any]:
-    classes = [cls for cls in reversed(type(uncompiled(subject.obj)).__mro__) if cls not in nn.Module.__mro__]
+    classes = reversed(own_classes([uncompiled(subject.obj)]))
     return {name: method for cls in classes for name, method in methods_of(cls).items()}
 
 

@@ -89,9 +89,8 @@ def per_position(subject: Subject) -> Subject:
 
 def _unpooled(subject: Subject) -> Subject:
     probe, trace = probe_inputs(subject), traced(subject)
-    ahead = (
-        {span.path for span in trace.spans if span.stop <= mixers(trace)[0].index} if trace and mixers(trace) else ()
-    )
+    attention = mixers(trace) if trace else []
+    ahead = {span.path for span in trace.spans if span.stop <= attention[0].index} if trace and attention else set()
     for visit in reversed(visits(subject, probe)):
         found = view(subject, visit, replace(probe, cross=False), added=added_tokens(subject))
         if found and visit.path not in ahead:

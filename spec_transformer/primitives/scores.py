@@ -78,7 +78,8 @@ def qk_norm_gain(site: Site) -> float:
     """
     gains = []
     for operand in (site.queries, site.keys):
-        norms = [norm.end for norm in norms_in(site.trace) if [norm.end] == site.origin(operand)]
+        origins = site.origin(operand)
+        norms = [norm.end for norm in norms_in(site.trace) if [norm.end] == origins]
         users = [node for norm in norms for node in site.trace.between(norm, operand)[:1]]
         gains += [node.args[-1] for node in users if node.does("multiplication") and type(node.args[-1]) is float]
     return gains[0] ** 2 if len(gains) == 2 and gains[0] == gains[1] > 1 else 1.0

@@ -1,7 +1,6 @@
 """What a run saw in a target and did not exercise: its parameters, methods, flags, parts and lines."""
 
 import ast
-import inspect
 from collections.abc import Iterator
 from types import CodeType
 
@@ -12,7 +11,7 @@ from ..data.results import LineCoverage, Result, Unchecked, in_any_layer
 from ..discover.signatures import entry_point, parameters
 from ..primitives.probing import fullest_trace, sites_in
 from ..subject import Subject
-from ..subject.code import code_objects, methods_of, names_used, syntax_of
+from ..subject.code import code_objects, methods_of, names_used, own_classes, syntax_of, with_inner_code
 from ..subject.coverage import Coverage, lines_of
 from ..subject.modules import inside, paths_to, type_name, uncompiled, weights
 from .naming import portable
@@ -37,7 +36,7 @@ def unchecked(subject: Subject, coverage: Coverage, flags: dict[str, bool], resu
 
 def line_coverage(subject: Subject, coverage: Coverage) -> LineCoverage:
     """Over the methods of its own classes, and the functions that ran. Constructors and `raise` lines do not count."""
-    codes = [code for function in coverage.entered.values() for code in _with_inner(function)]
+    codes = [code for function in coverage.entered.values() for code in with_inner_code(function)]
     codes += [code for _, method in _methods(subject, coverage) for code in method]
     codes = [code for code in codes if role("method", code.co_name) != "setup"]  # it may have run before the checks
     due: dict[str, set[int]] = {}
@@ -55,12 +54,6 @@ def line_coverage(subject: Subject, coverage: Coverage) -> LineCoverage:
     return total
 
 
-def _with_inner(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for inner in filter(inspect.iscode, code.co_consts):
-        yield from _with_inner(inner)
-
-
 def _lines_that_do_not_count(file: str) -> set[int]:
     """Those that refuse an input, and the headers of functions, which have an instruction and never run."""
     lines: set[int] = set()
@@ -75,9 +68,7 @@ def _lines_that_do_not_count(file: str) -> set[int]:
 
 def _methods(subject: Subject, coverage: Coverage) -> Iterator[tuple[str, list[CodeType]]]:
     """The methods of its own classes, each with its code. Those that build, describe or store a module are left out."""
-    objects = [uncompiled(subject.obj), *subject.modules.values()]
-    classes = dict.fromkeys(cls for obj in objects for cls in type(obj).__mro__ if cls not in nn.Module.__mro__)
-    for cls in classes:
+    for cls in own_classes([uncompiled(subject.obj), *subject.modules.values()]):
         methods = methods_of(cls)
         building = names_used(method for name, method in methods.items() if says("initialiser", name))
         for name, method in methods.items():
@@ -113,10 +104,8 @@ def _idle_parts(subject: Subject) -> list[str]:
 def _hidden_softmax(subject: Subject) -> Unchecked | None:
     if not (subject.layered or subject.bare):
         return None
-    sites, advice = (
-        sites_in(subject, fullest_trace(subject)),
-        "point at the function that takes queries, keys and values",
-    )
+    sites = sites_in(subject, fullest_trace(subject))
+    advice = "point at the function that takes queries, keys and values"
     if any(site.stand_in for site in sites):
         return Unchecked("the softmax", f"it runs in a kernel outside torch; {advice}")
     if sites or (subject.headed and subject.profile.value("weights") == "softmax"):

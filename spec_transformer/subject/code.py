@@ -66,10 +66,22 @@ def raised_at(error: BaseException) -> str:
 def code_objects(function: Any) -> Iterator[CodeType]:
     """The code under a function's decorators, then that of its lambdas, comprehensions and inner functions."""
     code = getattr(inspect.unwrap(function), "__code__", None)
-    found = [code] if code else []
+    if code:
+        yield from with_inner_code(code)
+
+
+def with_inner_code(code: CodeType) -> Iterator[CodeType]:
+    """The code, then that of the lambdas, comprehensions and functions in it."""
+    found = [code]
     for code in found:
         found += filter(inspect.iscode, code.co_consts)
         yield code
+
+
+def own_classes(objects: Iterable[Any]) -> list[type]:
+    """The objects' classes and their bases, each once and subclasses first, without nn.Module and its own bases."""
+    classes = dict.fromkeys(cls for obj in objects for cls in type(obj).__mro__)
+    return [cls for cls in classes if cls not in torch.nn.Module.__mro__]
 
 
 def methods_of(cls: type) -> dict[str, Any]:

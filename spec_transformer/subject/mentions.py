@@ -8,7 +8,7 @@ from typing import NamedTuple
 from torch import nn
 
 from ..data.names import says
-from .code import code_objects, methods_of, names_used, source, strings_used, syntax_of
+from .code import code_objects, methods_of, names_used, own_classes, source, strings_used, syntax_of
 from .coverage import Coverage
 
 
@@ -47,7 +47,7 @@ def only_named_by_code_that_ran(modules: list[nn.Module], attribute: str, covera
 
 
 def _methods(modules: list[nn.Module]) -> list[object]:
-    classes = {cls for module in modules for cls in type(module).__mro__ if cls not in nn.Module.__mro__}
+    classes = own_classes(modules)
     return [method for cls in classes for name, method in methods_of(cls).items() if not says("initialiser", name)]
 
 
